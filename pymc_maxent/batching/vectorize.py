@@ -1,0 +1,152 @@
+"""Rebuild a graph with a leading batch axis, along which every random variable is redrawn.
+
+`pytensor.graph.vectorize_graph` shares one draw among all rows unless a variable's parameters
+are batched, and stops at the symbolic distributions that make up much of PyMC.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
+from pymc.pytensorf import collect_default_updates, reseed_rngs
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.mode import Mode
+from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import toposort
+from pytensor.link.vm import VMLinker
+from pytensor.scan.op import Scan
+from pytensor.tensor import TensorType
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_maxent.batching.draws import draw_batch, draws_in_batches
+from pymc_maxent.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
+
+# These graphs run a few times on long arrays, where NumPy is as quick as code
+# that takes seconds to compile.
+UNCOMPILED = Mode(
+    VMLinker(use_cloop=False, c_thunks=False, allow_gc=False),
+    RewriteDatabaseQuery(
+        include=[
+            "fast_compile",
+            "canonicalize",
+            "stabilize",
+            "local_check_parameter_to_ninf_switch",
+        ]
+    ),
+)
+
+
+class Vectorized:
+    """`outputs` as a function of a row count and of `inputs`, of which some have that many rows.
+
+    It shares no random generator with the original graph.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Variable],
+        inputs: Sequence[Variable],
+        is_batched: Sequence[bool],
+        dtypes: Sequence[str] | None = None,
+    ) -> None:
+        n = pt.lscalar("n")
+        dtypes = dtypes or [x.type.dtype for x in inputs]
+        arguments = [
+            pt.tensor(dtype=dtype, shape=(None, *x.type.shape)) if batched else x.type()
+            for x, batched, dtype in zip(inputs, is_batched, dtypes, strict=True)
+        ]
+        results = _walk(outputs, dict(zip(inputs, arguments, strict=True)), n)
+        results = [
+            result if _has_batch(output, result) else pt.broadcast_to(result, (n, *result.shape))
+            for output, result in zip(outputs, results, strict=True)
+        ]
+        updates = collect_default_updates(results)
+        self._rngs = list(updates)
+        with pytensor.config.change_flags(cxx=""):  # or folding a constant may call a C compiler
+            self.function = pytensor.function(
+                [n, *arguments], results, updates=updates, mode=UNCOMPILED, on_unused_input="ignore"
+            )
+
+    def seed(self, seed: int) -> None:
+        reseed_rngs(self._rngs, seed)
+
+    def __call__(self, n: int, *values: np.ndarray) -> list[np.ndarray]:
+        # Callers check for NaN and infinity themselves, and can say which constraint has them.
+        with np.errstate(all="ignore"), pytensor.config.change_flags(cxx=""):
+            return self.function(n, *map(np.asarray, values))
+
+
+def _walk(outputs: Sequence[Variable], new: dict[Variable, Variable], n: Variable) -> list[Variable]:
+    for node in toposort(outputs, blockers=list(new)):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        if without_rngs(node.outputs) and (any(map(is_rng, inputs)) or inputs != list(node.inputs)):
+            results = _vectorize(node, inputs, n)
+            for output, result in zip(without_rngs(node.outputs), results, strict=True):
+                new.setdefault(output, result)
+    return [new.get(output, output) for output in outputs]
+
+
+def _vectorize(node: Apply, inputs: list[Variable], n: Variable) -> Sequence[Variable]:
+    """The node's outputs, generators aside, for inputs of which some may be batched."""
+    op = node.op
+    is_random = any(map(is_rng, inputs))
+    is_batched = list(map(_has_batch, without_rngs(node.inputs), without_rngs(inputs)))
+    if isinstance(op, TruncatedRV) and any(isinstance(x.op, Scan) for x in op.fgraph.toposort()):
+        return rejection(node, is_batched, Vectorized).apply(n, inputs)
+    if isinstance(op, OpFromGraph):
+        inner = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
+        given = {x: new for x, new in zip(inner, inputs, strict=True) if not is_rng(x)}
+        return _walk(without_rngs(op.fgraph.bind(inner)), given, n)
+    if not is_random and not any(is_batched):
+        return op.make_node(*inputs).outputs
+    if isinstance(op, RandomVariable) and draws_in_batches(op) and not is_batched[0]:
+        return [draw_batch(node, inputs, n)]
+    if isinstance(op, Scan) and not (op.info.as_while or op.info.n_mit_mot or is_batched[0]):
+        return stepwise(node, is_batched, Vectorized).apply(n, inputs)
+    if is_random or isinstance(op, Scan):
+        return draw_by_draw(node, is_batched).apply(n, inputs)
+    if isinstance(op, Shape | Shape_i):
+        return [inputs[0].shape[1:] if isinstance(op, Shape) else inputs[0].shape[op.i + 1]]
+    if isinstance(op, Subtensor | AdvancedSubtensor) and _indexes_by_batch(node, is_batched):
+        return [_gather(node, inputs, n)]
+    result = _vectorize_node(op, node, *inputs)
+    return result.outputs if isinstance(result, Apply) else result
+
+
+def _indexed_axes(node: Apply) -> list[int]:
+    return [axis for axis, index in enumerate(node.op.idx_list) if index != slice(None)]
+
+
+def _indexes_by_batch(node: Apply, is_batched: list[bool]) -> bool:
+    """Whether this is the likes of `mu[:, z]`, with `z` random, as in every mixture."""
+    axes = _indexed_axes(node)
+    return (
+        any(is_batched[1:])
+        and axes == list(range(axes[0], axes[0] + len(axes)))
+        and not any(isinstance(node.op.idx_list[axis], slice) for axis in axes)
+        and len(axes) == len(node.inputs) - 1
+        and all(index.type.dtype != "bool" for index in node.inputs[1:])
+    )
+
+
+def _gather(node: Apply, inputs: list[Variable], n: Variable) -> Variable:
+    x, *indices = (
+        pt.as_tensor(new) if _has_batch(old, new) else pt.as_tensor(new)[None]
+        for old, new in zip(node.inputs, inputs, strict=True)
+    )
+    axes = _indexed_axes(node)
+    ndim = max(index.ndim for index in indices)
+    rows = pt.arange(n) if _has_batch(node.inputs[0], inputs[0]) else pt.zeros(1, dtype=int)
+    indices = [pt.expand_dims(i, tuple(range(1, 1 + ndim - i.ndim))) for i in (rows, *indices)]
+    picked = pt.moveaxis(x, [axis + 1 for axis in axes], range(1, len(axes) + 1))[tuple(indices)]
+    return pt.moveaxis(picked, range(1, ndim), range(axes[0] + 1, axes[0] + ndim))
+
+
+def _has_batch(old: Variable, new: Variable) -> bool:
+    return isinstance(new.type, TensorType) and new.type.ndim > getattr(old.type, "ndim", 0)

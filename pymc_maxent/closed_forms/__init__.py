@@ -1,0 +1,1 @@
+"""Updates that stay inside a known exponential family."""

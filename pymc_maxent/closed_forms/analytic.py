@@ -1,0 +1,223 @@
+"""`analytic`: the update in closed form, where the features are sufficient statistics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.tensor import TensorVariable
+
+from pymc_maxent.closed_forms.families import FAMILIES, Family, flat, laplace
+from pymc_maxent.constraints.lowering import Statement
+from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.errors import ConvergenceError, NotNormalizableError
+from pymc_maxent.measures.standalone import Standalone
+from pymc_maxent.measures.verdicts import unattainable
+from pymc_maxent.solvers.dual import Array, Targets, target_term
+from pymc_maxent.solvers.fit import smallest_conflict
+from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, STALLED, Minimum, minimise
+from pymc_maxent.solvers.solution import Solution
+
+# These can agree with a statistic at every test point and still differ from it in between.
+PIECEWISE = {
+    "gt", "lt", "ge", "le", "eq", "neq", "switch", "clip", "maximum", "minimum", "max", "min",
+    "abs", "sign", "floor", "ceil", "trunc", "roundhalftoeven", "intdiv", "mod", "argmax",
+}  # fmt: skip
+UNBOUNDED = -1e10  # a dual that has fallen this far with no minimum in sight has none
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """An update that is a standard distribution.
+
+    Attributes
+    ----------
+    dist
+        The updated prior, as from ``pm.Gamma.dist(...)``.
+    solution
+        Its multipliers, log Z and KL divergence.
+    """
+
+    dist: TensorVariable
+    solution: Solution
+
+
+class Affine(NamedTuple):
+    """Features that are `loadings @ T(x) + offset` for a family's statistics T."""
+
+    family: Family
+    loadings: Array
+    offset: Array
+
+
+def analytic(prior: TensorVariable, constraints: Callable[[TensorVariable], Any]) -> ClosedForm:
+    """Update a standard prior exactly, when the result stays in a standard family.
+
+    Each constraint must be on a linear combination of the family's sufficient statistics, written
+    in any way: for a Normal, ``x``, ``x**2`` and ``(x - 1)**2`` all qualify. The tilt then only
+    moves the natural parameters. On `pm.Flat` and `pm.HalfFlat` this is classical maximum entropy,
+    and ``solution.kl`` is minus the entropy.
+
+    Parameters
+    ----------
+    prior : tensor
+        A distribution from ``.dist()`` with fixed parameters.
+    constraints : callable
+        ``lambda x: [...]``, giving constraints on the variable x.
+
+    Raises
+    ------
+    NotImplementedError
+        If no closed form is known for this prior under these features.
+
+    Examples
+    --------
+    >>> result = analytic(pm.Poisson.dist(3), lambda x: [E(x) == 7])
+    >>> result.solution.lam.round(4), round(result.solution.log_z, 4)
+    (array([-0.8473]), 4.0)
+    """
+    problem = Standalone(prior, constraints)
+    affine = recognise(problem)
+    if affine is None:
+        raise NotImplementedError(
+            f"No closed form is known for this {problem.family_name} prior under "
+            f"{problem.statement.quote(range(len(problem.statement.labels)))}. The features must be "
+            "linear in one variable's sufficient statistics. ConstraintUpdate takes any."
+        )
+    return solve_closed_form(affine, problem.statement)
+
+
+def recognise(problem: Standalone) -> Affine | None:
+    """The narrowest family whose statistics span the features, if there is one."""
+    op = problem.prior.owner.op
+    is_standard = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
+    if not is_standard or op.name not in FAMILIES or problem.prior.ndim > op.ndim_supp:
+        return None
+    with np.errstate(divide="ignore"):
+        families = FAMILIES[op.name](*problem.parameters)
+    kinks = [
+        node for node in applys_between([problem.x], problem.features)
+        if operation_name(node.op) in PIECEWISE and problem.x in ancestors(node.inputs)
+    ]  # fmt: skip
+    if op.name == "flat" and [operation_name(node.op) for node in kinks] == ["abs"]:
+        at_0, at_1 = problem.evaluator(kinks[0].inputs)(np.array([0.0, 1.0]))[0]
+        if at_0 != at_1:
+            families, kinks = [flat(laplace(at_0 / (at_0 - at_1)), [0])], []
+    for family in families:
+        usable = family and np.isfinite(family.eta).all() and (family.is_enumerated or not kinks)
+        if family and usable and (affine := _regress(family, problem.evaluate(family.points))):
+            return affine
+    return None
+
+
+def _regress(family: Family, f: Array) -> Affine | None:
+    """Fit each feature to the statistics, and accept only a fit that is exact to rounding."""
+    if not np.isfinite(f).all():
+        return None
+    design = np.vstack([family.statistics(family.points), np.ones(f.shape[1])])
+    units = np.abs(design).clip(1e-300).max(axis=1).clip(max=1.0)
+    sizes = np.abs(design / units[:, None]).sum(axis=0)
+    coefficients = np.empty((len(f), len(design)))
+    for row, feature in zip(coefficients, f, strict=True):
+        # Each point is weighted by how finely it is rounded, as the previous fit tells.
+        size, row[:] = sizes * (np.abs(feature) / sizes).max() + 1e-300, 0.0
+        for _ in range(3):
+            weighted = design / size
+            norms = np.abs(weighted).max(axis=1)
+            fit = np.linalg.lstsq((weighted.T / norms), (feature - row @ design) / size)[0]
+            row += fit / norms
+            terms = np.abs(row[:, None] * design)
+            size = terms.sum(axis=0) + np.abs(feature) + 1e-6 * np.median(terms.sum(axis=0)) + 1e-300
+        if np.any(np.abs(feature - row @ design) > 1e-9 * size):
+            return None
+        row[(terms <= 1e-13 * size).all(axis=1)] = 0.0
+    return Affine(family, coefficients[:, :-1], coefficients[:, -1])
+
+
+def solve_closed_form(affine: Affine, statement: Statement) -> ClosedForm:
+    family, loadings, offset = affine
+    targets = statement.targets(np.abs(offset))
+    targets = targets._replace(lower=targets.lower - offset, upper=targets.upper - offset)
+    end = _minimise(affine, targets)
+    if end is None:
+        raise NotNormalizableError(
+            f"No tilt of a flat prior gives {statement.quote(range(len(offset)))}: nothing makes "
+            "the density fall in every tail. Also fix or bound a spread, such as E(x**2)."
+        )
+    if end.status == STALLED:
+        raise ConvergenceError(
+            f"{statement.quote(range(len(offset)))} is on the edge of what a {family.name} can do, "
+            "or too near it for floating point. Move the target inwards."
+        )
+    if end.status != CONVERGED:
+        status = end.status
+        conflict = smallest_conflict(
+            targets, lambda t: getattr(_minimise(affine, t), "status", None) == status
+        )
+        raise unattainable(statement, conflict, status)
+
+    eta = family.eta - end.lam @ loadings
+    mean, cov = _moments(affine, eta)
+    before = np.nan if family.is_flat else _moments(affine, family.eta)[0] + offset
+    solution = Solution(
+        labels=statement.labels,
+        targets=statement.target_texts,
+        method="closed form",
+        lam=end.lam,
+        log_z=float(end.log_z - end.lam @ offset),
+        before=np.asarray(before),
+        after=mean + offset,
+        sd=np.sqrt(np.diag(cov).clip(0)),
+        kl=float(-end.lam @ mean - end.log_z),
+    )
+    return ClosedForm(family.dist(eta), solution)
+
+
+def _minimise(affine: Affine, targets: Targets) -> Minimum | None:
+    """The dual's minimum, or None if no tilt of a flat prior is integrable."""
+    start = _proper_start(affine, targets) if affine.family.is_flat else np.zeros(len(affine.offset))
+    if start is None:
+        return None
+    with np.errstate(all="ignore"):
+        end = minimise(_tilt, _moments, affine, targets, start, -np.inf)
+    dual = end.log_z + target_term(targets, end.lam)
+    return end._replace(status=INFEASIBLE) if end.status == STALLED and dual < UNBOUNDED else end
+
+
+def _tilt(affine: Affine, lam: Array) -> tuple[float, Array]:
+    family = affine.family
+    eta = family.eta - lam @ affine.loadings
+    if not np.all((family.above < eta) & (eta < family.below)):
+        return np.inf, eta
+    prior_part = 0.0 if family.is_flat else family.log_partition(family.eta)
+    return family.log_partition(eta) - prior_part, eta
+
+
+def _moments(affine: Affine, eta: Array) -> tuple[Array, Array]:
+    mean, cov = affine.family.moments(eta)
+    return affine.loadings @ mean, affine.loadings @ cov @ affine.loadings.T
+
+
+def _proper_start(affine: Affine, targets: Targets) -> Array | None:
+    """Multipliers of permitted signs that make a flat prior integrable, if there are any."""
+    from scipy.optimize import linprog  # slow to import
+
+    family, m = affine.family, len(affine.offset)
+    scale = np.abs(affine.loadings).max(axis=1).clip(1e-300)
+    slopes = (affine.loadings / scale[:, None]).T
+    rows = np.vstack([slopes, -slopes])
+    room = np.concatenate([family.eta - family.above, family.below - family.eta])
+    limited = np.isfinite(room)
+    # Maximise the distance, up to 1, between η and the edge of its domain.
+    signs = [
+        (None if np.isfinite(low) else 0, None if np.isfinite(high) else 0)
+        for low, high in zip(targets.lower, targets.upper, strict=True)
+    ]
+    result = linprog(
+        np.append(np.zeros(m), -1),
+        A_ub=np.column_stack([rows[limited], np.ones(limited.sum())]),
+        b_ub=room[limited],
+        bounds=[*signs, (None, 1)],
+    )
+    return result.x[:m] / scale if result.x[m] > 1e-9 else None

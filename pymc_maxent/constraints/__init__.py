@@ -1,0 +1,1 @@
+"""The constraint language, and its lowering to features and targets."""

@@ -1,0 +1,33 @@
+"""Copying and evaluating graphs, without touching them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import get_mode
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+
+
+def substitute(outputs: Sequence[Variable], new: Mapping[Variable, Variable]) -> list[Variable]:
+    """Copy `outputs` with some variables replaced, sharing every node that is not affected.
+
+    Unlike `graph_replace`, this never looks inside a replacement, which may belong to another
+    graph or contain the variable that it replaces.
+    """
+    mapped = dict(new)
+    for node in toposort(outputs, blockers=list(new)):
+        if any(variable in mapped for variable in node.inputs):
+            copy = node.clone_with_new_inputs([mapped.get(x, x) for x in node.inputs])
+            for output, copied in zip(node.outputs, copy.outputs, strict=True):
+                mapped.setdefault(output, copied)
+    return [mapped.get(output, output) for output in outputs]
+
+
+def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
+    """The present values of graphs that have no free inputs, found without compiling."""
+    if all(isinstance(output, Constant) for output in outputs):
+        return [output.data for output in outputs]
+    mode = get_mode("FAST_COMPILE").including("ShapeOpt", "canonicalize")
+    with pytensor.config.change_flags(cxx=""):
+        return pytensor.function([], list(outputs), mode=mode)()

@@ -1,0 +1,1 @@
+"""Sources of weighted nodes that stand in for a prior."""

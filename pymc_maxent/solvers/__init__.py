@@ -1,0 +1,1 @@
+"""The dual problem and its minimisation. Nothing here imports PyMC."""

@@ -1,0 +1,98 @@
+"""The convex dual, L(λ) = log Z(λ) + λ·F, of the update p = p0 · exp(−λ·f) / Z.
+
+This module and `newton` keep to the part of NumPy that Numba compiles. The same functions then
+run uncompiled for a one-off solve, and compiled inside a PyTensor graph.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+
+# A feature is usually a few operations away from its inputs, each rounding once.
+ROUNDINGS = 8
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Targets(NamedTuple):
+    """What is asked of each ⟨f⟩: to lie in [lower, upper], up to a Gaussian error sigma."""
+
+    lower: Array
+    upper: Array
+    sigma: Array
+    rounding: Array
+    """Differences in f this small say nothing about the distribution."""
+
+
+class Nodes(NamedTuple):
+    """A discrete measure: one row of `f` per feature, one column per node."""
+
+    f: Array
+    log_weights: Array
+
+
+def target_term(targets: Targets, lam: Array) -> float:
+    """The dual's λ·F, where F is the bound that each multiplier's sign selects, plus ½σ²λ²."""
+    total = 0.0
+    for j in range(len(lam)):
+        if lam[j] != 0:
+            bound = targets.upper[j] if lam[j] > 0 else targets.lower[j]
+            total += lam[j] * (bound + 0.5 * targets.sigma[j] ** 2 * lam[j])
+    return total
+
+
+def tilt_nodes(nodes: Nodes, lam: Array) -> tuple[float, Array]:
+    """Return log Z(λ), and the tilted weights, which sum to 1."""
+    weights = nodes.log_weights - np.dot(lam, nodes.f)
+    peak = weights.max()
+    weights -= peak
+    np.exp(weights, weights)
+    total = weights.sum()
+    weights /= total
+    return peak + np.log(total), weights
+
+
+def node_moments(nodes: Nodes, weights: Array) -> tuple[Array, Array]:
+    """Return ⟨f⟩ and Cov(f): minus the gradient of log Z, and its Hessian."""
+    mean = np.dot(nodes.f, weights)
+    root = np.sqrt(weights)
+    spread = np.empty(nodes.f.shape)
+    for j in range(len(mean)):
+        row = spread[j]
+        np.subtract(nodes.f[j], mean[j], row)
+        row *= root
+    return mean, np.dot(spread, spread.T)
+
+
+def centre(nodes: Nodes, targets: Targets) -> tuple[Nodes, Targets, Array]:
+    """Measure each feature from a value near its target, so that offsets cost no precision."""
+    f = nodes.f.copy()
+    lower, upper, rounding = targets.lower.copy(), targets.upper.copy(), targets.rounding.copy()
+    origin = np.empty(len(f))
+    heaviest = nodes.log_weights.argmax()
+    for j in range(len(f)):
+        origin[j] = f[j, heaviest]
+        if targets.sigma[j] == 0:
+            origin[j] = min(max(origin[j], lower[j]), upper[j])
+        row = f[j]
+        row -= origin[j]
+        lower[j] -= origin[j]
+        upper[j] -= origin[j]
+        rounding[j] = max(rounding[j], ROUNDINGS * EPSILON * abs(origin[j]))
+    return Nodes(f, nodes.log_weights), Targets(lower, upper, targets.sigma, rounding), origin
+
+
+def dual_floor(nodes: Nodes, targets: Targets) -> float:
+    """A value below which the dual proves that no weights meet the targets.
+
+    The dual's minimum is minus the smallest KL plus misfit to noisy targets. No weights are
+    further in KL than all mass on the lightest node, and no misfit is beyond the extreme nodes.
+    """
+    floor = nodes.log_weights.min() - 1.0
+    for j in range(len(nodes.f)):
+        if targets.sigma[j] > 0:
+            misfit = max(nodes.f[j].max() - targets.upper[j], targets.lower[j] - nodes.f[j].min())
+            floor -= 0.5 * (misfit / targets.sigma[j]) ** 2
+    return floor

@@ -1,0 +1,89 @@
+"""The result of solving for the multipliers, however it was done."""
+
+from dataclasses import dataclass, field, fields
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from pymc_maxent.solvers.dual import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """The multipliers of p = p0 · exp(−λ·f) / Z, and what the update does and costs.
+
+    Arrays are flat and read-only, with one entry per scalar constraint, in the order given.
+    Standard errors measure Monte Carlo error, and are 0 where nothing was drawn.
+
+    Attributes
+    ----------
+    lam, lam_se
+        λ and its standard error. λ is positive where an expectation was pushed down, negative
+        where it was pushed up, and exactly 0 for a slack bound or a redundant constraint.
+    log_z, log_z_se
+        log Z, the log of the prior mean of exp(−λ·f), and its standard error.
+    kl, kl_se
+        KL(p ‖ p0) in nats, the information that the constraints add, and its standard error.
+    method
+        How the expectations were computed.
+    before, after, after_se, sd
+        ⟨f⟩ under the prior and under the update, the standard error of the latter, and the
+        standard deviation of f under the update.
+    n_draws
+        How many draws were used.
+    """
+
+    labels: list[str]
+    targets: list[str]
+    method: str
+    lam: Array
+    log_z: float
+    before: Array
+    after: Array
+    sd: Array
+    kl: float
+    lam_se: Array = field(default_factory=lambda: np.zeros(1))
+    after_se: Array = field(default_factory=lambda: np.zeros(1))
+    log_z_se: float = 0.0
+    kl_se: float = 0.0
+    n_draws: int = 0
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if isinstance(value, np.ndarray):
+                array = np.broadcast_to(value, len(self.labels)) + 0.0
+                array.flags.writeable = False
+                object.__setattr__(self, item.name, array)
+
+    def summary(self) -> pd.DataFrame:
+        """One row per constraint: its target, ⟨f⟩ before and after, λ, and whether it binds."""
+        exact = np.array([target.startswith("=") for target in self.targets])
+        columns = {
+            "target": self.targets,
+            "before": self.before,
+            "after": self.after,
+            "after_se": self.after_se,
+            "lam": self.lam,
+            "lam_se": self.lam_se,
+            "active": exact | (self.lam != 0),
+        }
+        return pd.DataFrame(columns, index=pd.Index(self.labels, name="constraint"))
+
+    def _headline(self) -> str:
+        if not self.n_draws:
+            return f"Solved by {self.method}: KL = {self.kl:.6g} nats, log Z = {self.log_z:.6g}"
+        return (
+            f"Solved on {self.n_draws:,} {self.method}: KL = {self.kl:.4g} ± {self.kl_se:.2g} "
+            f"nats, log Z = {self.log_z:.4g} ± {self.log_z_se:.2g}"
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.summary().to_string(**TABLE_STYLE)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self._headline())}</p>{self.summary().to_html(**TABLE_STYLE)}"
+
+
+TABLE_STYLE: dict = {"float_format": "{:.4g}".format, "max_rows": 40, "index_names": False}

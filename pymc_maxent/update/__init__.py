@@ -1,0 +1,1 @@
+"""The model transform, and the graph edits and guards behind it."""
