@@ -1,7 +1,9 @@
 """Update PyMC models with what you know about expectations, by maximum entropy."""
 
 from pymc_maxent.closed_forms.analytic import ClosedForm, analytic
-from pymc_maxent.constraints.language import Constraint, E, Expectation, P
+from pymc_maxent.constraints.language import Constraint, Statistic
+from pymc_maxent.constraints.statistics import E, P, CVaR, Corr, Cov, Kurtosis, Quantile, Sd, Skew, Var
+from pymc_maxent.quadrature.solve import solve
 from pymc_maxent.diagnostics.check import CheckReport
 from pymc_maxent.errors import (
     ConvergenceError,
@@ -22,7 +24,7 @@ __all__ = [
     "ConstraintUpdate",
     "ConvergenceError",
     "E",
-    "Expectation",
+    "Statistic","CVaR","Corr","Cov","Kurtosis","Quantile","Sd","Skew","Var","solve",
     "ForwardSamplingError",
     "InfeasibleError",
     "MaxEntError",

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from pytensor.compile.mode import get_mode
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import toposort
@@ -29,5 +30,18 @@ def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:
     if all(isinstance(output, Constant) for output in outputs):
         return [output.data for output in outputs]
     mode = get_mode("FAST_COMPILE").including("ShapeOpt", "canonicalize")
-    with pytensor.config.change_flags(cxx=""):
+    with np.errstate(all="ignore"), pytensor.config.change_flags(cxx=""):
         return pytensor.function([], list(outputs), mode=mode)()
+
+
+def shapes_of(
+    variables: Sequence[Variable], inputs: Mapping[Variable, Variable] | None = None
+) -> list[tuple[int, ...]]:
+    """The present shapes of variables, given stand-ins for any free inputs that they have."""
+    tensors = [pt.as_tensor(variable, allow_xtensor_conversion=True) for variable in variables]
+    unknown = [tensor for tensor in tensors if None in tensor.type.shape]
+    found = {}
+    if unknown:
+        shapes = substitute([tensor.shape for tensor in unknown], inputs or {})
+        found = dict(zip(unknown, evaluate(shapes), strict=True))
+    return [tuple(map(int, found.get(tensor, tensor.type.shape))) for tensor in tensors]

@@ -9,11 +9,11 @@ from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.closed_forms.families import FAMILIES, Family, flat, laplace
-from pymc_maxent.constraints.lowering import Statement
 from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, NotNormalizableError
 from pymc_maxent.measures.standalone import Standalone
-from pymc_maxent.measures.verdicts import unattainable
+from pymc_maxent.measures.feasibility import unattainable
 from pymc_maxent.solvers.dual import Array, Targets, target_term
 from pymc_maxent.solvers.fit import smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, STALLED, Minimum, minimise
@@ -82,7 +82,7 @@ def analytic(prior: TensorVariable, constraints: Callable[[TensorVariable], Any]
     if affine is None:
         raise NotImplementedError(
             f"No closed form is known for this {problem.family_name} prior under "
-            f"{problem.statement.quote(range(len(problem.statement.labels)))}. The features must be "
+            f"{problem.statement.quote()}. The features must be "
             "linear in one variable's sufficient statistics. ConstraintUpdate takes any."
         )
     return solve_closed_form(affine, problem.statement)
@@ -94,19 +94,21 @@ def recognise(problem: Standalone) -> Affine | None:
     is_standard = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
     if not is_standard or op.name not in FAMILIES or problem.prior.ndim > op.ndim_supp:
         return None
+    features = problem.statement.expressions
     with np.errstate(divide="ignore"):
         families = FAMILIES[op.name](*problem.parameters)
     kinks = [
-        node for node in applys_between([problem.x], problem.features)
+        node for node in applys_between([problem.x], features)
         if operation_name(node.op) in PIECEWISE and problem.x in ancestors(node.inputs)
     ]  # fmt: skip
     if op.name == "flat" and [operation_name(node.op) for node in kinks] == ["abs"]:
         at_0, at_1 = problem.evaluator(kinks[0].inputs)(np.array([0.0, 1.0]))[0]
         if at_0 != at_1:
             families, kinks = [flat(laplace(at_0 / (at_0 - at_1)), [0])], []
+    evaluate = problem.evaluator(features)
     for family in families:
         usable = family and np.isfinite(family.eta).all() and (family.is_enumerated or not kinks)
-        if family and usable and (affine := _regress(family, problem.evaluate(family.points))):
+        if family and usable and (affine := _regress(family, evaluate(family.points))):
             return affine
     return None
 
@@ -142,12 +144,12 @@ def solve_closed_form(affine: Affine, statement: Statement) -> ClosedForm:
     end = _minimise(affine, targets)
     if end is None:
         raise NotNormalizableError(
-            f"No tilt of a flat prior gives {statement.quote(range(len(offset)))}: nothing makes "
+            f"No tilt of a flat prior gives {statement.quote()}: nothing makes "
             "the density fall in every tail. Also fix or bound a spread, such as E(x**2)."
         )
     if end.status == STALLED:
         raise ConvergenceError(
-            f"{statement.quote(range(len(offset)))} is on the edge of what a {family.name} can do, "
+            f"{statement.quote()} is on the edge of what a {family.name} can do, "
             "or too near it for floating point. Move the target inwards."
         )
     if end.status != CONVERGED:
@@ -155,7 +157,7 @@ def solve_closed_form(affine: Affine, statement: Statement) -> ClosedForm:
         conflict = smallest_conflict(
             targets, lambda t: getattr(_minimise(affine, t), "status", None) == status
         )
-        raise unattainable(statement, conflict, status)
+        raise unattainable(statement, targets, conflict, status)
 
     eta = family.eta - end.lam @ loadings
     mean, cov = _moments(affine, eta)

@@ -1,4 +1,4 @@
-"""`E` and `P`, and the constraints that comparing them makes."""
+"""Statistics, and the constraints that comparing them makes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -6,65 +6,73 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Constant, Variable, ancestors
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.xtensor.type import XTensorType
 
-from pymc_maxent.constraints.printing import describe, describe_number
+from pymc_maxent.constraints.kinds import MEAN, Kind, difference
+from pymc_maxent.constraints.printing import describe_number
 
-PYTHON_EQUALITY = (
-    "`==` and `!=` on a PyTensor variable give Python's True or False, not an event. "
-    "Write pm.math.eq(k, 0) or pm.math.neq(k, 0)."
-)
 STATISTIC_ON_THE_LEFT = "Put E(...) or P(...) on the left of the comparison: E(x) <= target."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Expectation:
-    """The expected value of an expression. Compare it with a target to state a constraint."""
+class Statistic:
+    """A summary of a distribution, such as `E(x)`. Compare it with a target to constrain it."""
 
-    expression: Variable
+    kind: Kind
+    arguments: tuple[Any, ...]
+    """Tensors, or else draws."""
     name: str
     is_probability: bool = False
+    quantile: float | None = None
+    is_averaged: bool = False
+    """Whether a future observation was integrated out, turning events into probabilities."""
 
     # NumPy and pandas then leave `array == E(x)` to the reflected method here.
     __array_ufunc__ = None
     __pandas_priority__ = 5000
 
     @property
-    def feature(self) -> TensorVariable:
-        """The expression as a plain tensor, without named dimensions."""
-        return pt.as_tensor(self.expression, allow_xtensor_conversion=True)
+    def is_symbolic(self) -> bool:
+        return all(isinstance(argument, Variable) for argument in self.arguments)
+
+    @property
+    def tensors(self) -> list[TensorVariable]:
+        """The arguments as plain tensors, without named dimensions."""
+        return [pt.as_tensor(x, allow_xtensor_conversion=True) for x in self.arguments]
 
     def __eq__(self, target: Any) -> "Constraint":  # type: ignore[override]
-        if isinstance(target, Expectation):
+        if isinstance(target, Statistic):
             return self._minus(target) == 0
         return Constraint(self, lower=(target := _snapshot(target)), upper=target)
 
     def __le__(self, bound: Any) -> "Constraint":
-        if isinstance(bound, Expectation):
+        if isinstance(bound, Statistic):
             return self._minus(bound) <= 0
         return Constraint(self, upper=_snapshot(bound))
 
     def __ge__(self, bound: Any) -> "Constraint":
-        if isinstance(bound, Expectation):
+        if isinstance(bound, Statistic):
             return self._minus(bound) >= 0
         return Constraint(self, lower=_snapshot(bound))
 
     def between(self, lower: Any, upper: Any) -> "Constraint":
-        """The expectation lies in [lower, upper]."""
+        """The statistic lies in [lower, upper]."""
         return Constraint(self, _snapshot(lower), _snapshot(upper))
 
     def near(self, target: Any, sigma: Any) -> "Constraint":
-        """The expectation was measured as `target`, with Gaussian error `sigma`."""
+        """The statistic was measured as `target`, with Gaussian error `sigma`."""
         return Constraint(self, (target := _snapshot(target)), target, _snapshot(sigma))
 
-    def _minus(self, other: "Expectation") -> "Expectation":
-        difference = self.expression.astype("float64") - other.expression
-        return Expectation(difference, f"{self.name} - {other.name}")
+    def _minus(self, other: "Statistic") -> "Statistic":
+        name = f"{self.name} - {other.name}"
+        if self.quantile or other.quantile:
+            raise TypeError(f"Quantiles cannot be ranked ({name}). Compare each with a value.")
+        if self.kind is other.kind is MEAN and self.is_symbolic and other.is_symbolic:
+            return Statistic(MEAN, (self.arguments[0].astype("float64") - other.arguments[0],), name)
+        kind = difference(self.kind, other.kind)
+        return Statistic(kind, self.arguments + other.arguments, name)
 
     def _strict_comparison(self, _: Any) -> NoReturn:
         raise TypeError(
@@ -83,16 +91,16 @@ class Expectation:
         return self.name
 
 
-@pt._as_tensor_variable.register(Expectation)
+@pt._as_tensor_variable.register(Statistic)
 def _refuse_as_tensor(*args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError(STATISTIC_ON_THE_LEFT)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constraint:
-    """An expectation lies in [lower, upper], up to a Gaussian error. Made by `E` and `P`."""
+    """A statistic lies in [lower, upper], up to a Gaussian error. Made by comparing one."""
 
-    statistic: Expectation
+    statistic: Statistic
     lower: Any = -np.inf
     upper: Any = np.inf
     sigma: Any = 0.0
@@ -108,7 +116,7 @@ class Constraint:
 
 
 def describe_target(lower: Any, upper: Any, sigma: Any) -> str:
-    """What is asked of an expectation, as in "<= 3"."""
+    """What is asked of a statistic, as in "<= 3"."""
     low, high, error = (describe_number(value) for value in (lower, upper, sigma))
     if error != "0":
         return f"= {low} ± {error}"
@@ -117,48 +125,6 @@ def describe_target(lower: Any, upper: Any, sigma: Any) -> str:
     if low == "-inf":
         return f"<= {high}"
     return f">= {low}" if high == "inf" else f"in [{low}, {high}]"
-
-
-def E(expression: Any, *, name: str | None = None) -> Expectation:
-    """The expected value of an expression of random variables.
-
-    State what is known with ``==``, ``<=``, ``>=``, ``.between(lo, hi)`` or
-    ``.near(target, sigma)``. An array-valued expression is one constraint per element.
-
-    Parameters
-    ----------
-    expression : tensor
-        Any PyTensor expression of a model's free variables.
-    name : str, optional
-        The label in tables and errors. By default the expression is printed.
-
-    Examples
-    --------
-    >>> with pm.Model():
-    ...     rate = pm.Beta("rate", 1, 1)
-    >>> E(rate) == 0.2
-    E[rate] = 0.2
-    >>> E(pm.math.log(rate)).between(-3, -2)
-    E[log(rate)] in [-3, -2]
-    """
-    expression = _as_expression(expression)
-    return Expectation(expression, name or f"E[{describe(expression)}]")
-
-
-def P(event: Any, *, name: str | None = None) -> Expectation:
-    """The probability of an event: `E` of its indicator.
-
-    Combine events with ``&``, ``|`` and ``~``, and test equality with ``pm.math.eq``.
-
-    Examples
-    --------
-    >>> with pm.Model():
-    ...     count = pm.Poisson("count", 4)
-    >>> P(count > 10) <= 0.05
-    P[count > 10] <= 0.05
-    """
-    event = _as_expression(event)
-    return Expectation(event, name or f"P[{describe(event)}]", is_probability=True)
 
 
 def as_constraints(constraints: Constraint | Iterable[Constraint]) -> list[Constraint]:
@@ -170,7 +136,7 @@ def as_constraints(constraints: Constraint | Iterable[Constraint]) -> list[Const
     if not items:
         raise ValueError("There are no constraints. State one, such as [E(x) == 1].")
     for item in items:
-        if isinstance(item, Expectation):
+        if isinstance(item, Statistic):
             raise TypeError(f"{item} has no target. Compare it with one: {item} == 1.")
         if not isinstance(item, Constraint):
             raise TypeError(
@@ -185,39 +151,3 @@ def _snapshot(target: Any) -> Any:
     if isinstance(target, Mapping):
         return pd.Series(target)
     return target.copy() if hasattr(target, "copy") and not isinstance(target, Variable) else target
-
-
-def _as_expression(value: Any) -> Variable:
-    if isinstance(value, bool | np.bool_):
-        raise TypeError(PYTHON_EQUALITY)
-    if isinstance(value, Expectation | Constraint):
-        raise TypeError(f"E and P take an expression of random variables, not {value}.")
-    if isinstance(value, str):
-        raise TypeError(f"E and P take a variable, not its name: write E(model[{value!r}]).")
-    if isinstance(value, list | tuple) and any(isinstance(item, bool) for item in value):
-        raise TypeError(PYTHON_EQUALITY)
-    if not isinstance(getattr(value, "type", None), XTensorType):
-        value = pt.as_tensor(value)
-    if value.dtype.startswith("complex"):
-        raise TypeError("Constrain the real and imaginary parts of a complex expression apart.")
-    if _combines_a_python_bool(value):
-        raise TypeError(PYTHON_EQUALITY)
-    return value
-
-
-def _combines_a_python_bool(expression: Variable) -> bool:
-    """Whether the graph has the likes of `(k == 0) & (x > 1)`, which is always false."""
-    named = [variable for variable in ancestors([expression]) if variable.name]
-    for variable in ancestors([expression], blockers=named):
-        if variable.name or variable.owner is None:
-            continue
-        scalar_op = getattr(variable.owner.op, "scalar_op", None)
-        if not isinstance(scalar_op, ps.AND | ps.OR | ps.Add | ps.Mul | ps.Switch):
-            continue
-        operands = variable.owner.inputs[: 1 if isinstance(scalar_op, ps.Switch) else None]
-        for operand in operands:
-            while operand.owner and isinstance(operand.owner.op, DimShuffle):
-                operand = operand.owner.inputs[0]
-            if isinstance(operand, Constant) and operand.dtype == "bool" and operand.ndim == 0:
-                return True
-    return False

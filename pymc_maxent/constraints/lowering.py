@@ -1,8 +1,8 @@
-"""Constraints become one flat list of features, with a target and a label for each."""
+"""Turn constraints as the user wrote them into a `Statement`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,107 +11,120 @@ import numpy as np
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_maxent.constraints.labels import Labelling
-from pymc_maxent.constraints.language import Constraint, describe_target
+from pymc_maxent.constraints.labels import Axis, Labelling
+from pymc_maxent.constraints.language import Constraint, Statistic
+from pymc_maxent.constraints.printing import describe_number
+from pymc_maxent.constraints.statement import Shape, Statement
+from pymc_maxent.errors import InfeasibleError
 from pymc_maxent.graphs import evaluate
-from pymc_maxent.solvers.dual import ROUNDINGS, Array, Targets
+from pymc_maxent.solvers.dual import Array
 
 MAX_CONSTRAINTS = 1000
 UNLABELLED = Labelling({}, {})
 
-
-@dataclass(frozen=True)
-class Statement:
-    """All of an update's constraints, with one entry per scalar feature."""
-
-    constraints: list[Constraint]
-    shapes: list[tuple[int, ...]]
-    labels: list[str]
-    lower: Array
-    upper: Array
-    sigma: Array
-
-    def per_feature(self, values: Iterable[Any]) -> np.ndarray:
-        """Repeat one value per constraint for each of that constraint's elements."""
-        return np.repeat(list(values), [prod(shape) for shape in self.shapes])
-
-    def split(self, values: Array) -> list[Array]:
-        """Cut one value per feature into one array per constraint, in that constraint's shape."""
-        parts = np.split(values, np.cumsum([prod(shape) for shape in self.shapes])[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, self.shapes, strict=True)]
-
-    @property
-    def is_probability(self) -> np.ndarray:
-        return self.per_feature(c.statistic.is_probability for c in self.constraints)
-
-    @property
-    def target_texts(self) -> list[str]:
-        return list(map(describe_target, self.lower, self.upper, self.sigma))
-
-    def quote(self, indices: Iterable[int]) -> str:
-        """Some of the constraints, as text for an error."""
-        texts = self.target_texts
-        quoted = [f"{self.labels[j]} {texts[j]}" for j in indices]
-        if len(quoted) > 6:
-            quoted[5:] = [f"{len(quoted) - 5} more"]
-        return " and ".join(filter(None, [", ".join(quoted[:-1]), quoted[-1]]))
-
-    def targets(self, magnitude: Array | float = 0.0) -> Targets:
-        """The solver's view, given the size of each feature's typical values."""
-        dtypes = (c.statistic.expression.dtype for c in self.constraints)
-        epsilon = self.per_feature(np.finfo(d).eps if "float" in d else 0.0 for d in dtypes)
-        return Targets(self.lower, self.upper, self.sigma, ROUNDINGS * epsilon * magnitude)
-
-    def require_usable(self, f: Array) -> None:
-        """Refuse feature values, one row per feature, that have no expectation."""
-        for j in np.flatnonzero(~np.isfinite(f).all(axis=1)):
-            kind = "NaN" if np.isnan(f[j]).any() else "infinite"
-            raise ValueError(
-                f"The expression in {self.labels[j]} is {kind} on {np.mean(~np.isfinite(f[j])):.2%} "
-                "of the prior. Make it finite wherever the prior has mass (look for a log, root, "
-                "division or overflow), or narrow the prior."
-            )
-        for j in np.flatnonzero(self.is_probability):
-            if not np.all((f[j] == 0) | (f[j] == 1)):
-                raise ValueError(
-                    f"{self.labels[j]} takes values other than 0 and 1, so it is not an event. "
-                    "Give P a comparison, as in P(x > 1), or use E for a mean."
-                )
-
-
-def stack_features(values: Sequence[np.ndarray]) -> Array:
-    """Arrays of shape (nodes, ...), one per constraint, as one row per feature."""
-    rows = [value.reshape(len(value), -1).T for value in values]
-    f = np.empty((sum(map(len, rows)), len(values[0])))
-    return np.concatenate(rows, out=f)
+type AxesOf = Callable[[Any], list[Axis]]
 
 
 def lower(
     constraints: list[Constraint],
-    shapes: list[tuple[int, ...]],
+    axes_of: AxesOf,
     labelling: Labelling = UNLABELLED,
+    limit: int = MAX_CONSTRAINTS,
 ) -> Statement:
-    """Check each target against its expression's shape and labels, and flatten them all."""
-    count = sum(map(prod, shapes))
-    if count > MAX_CONSTRAINTS:
+    """Check each target against its statistic's shape and labels, and flatten them all.
+
+    `axes_of` describes the axes that one draw of an argument has.
+    """
+    all_axes = [[axes_of(argument) for argument in c.statistic.arguments] for c in constraints]
+    shapes = [[tuple(axis.length for axis in axes) for axes in own] for own in all_axes]
+    count = sum(prod(_common_shape(c, own)) for c, own in zip(constraints, shapes, strict=True))
+    if count > limit:
         raise ValueError(
-            f"There are {count:,} scalar constraints, and the limit is {MAX_CONSTRAINTS:,}. "
+            f"There are {count:,} scalar constraints, and the limit is {limit:,}. "
             "Constrain a summary, such as a mean over the elements."
         )
-    labels: list[str] = []
-    columns = []
-    for constraint, shape in zip(constraints, shapes, strict=True):
-        name = constraint.statistic.name
-        if prod(shape) == 0:
-            raise ValueError(f"{name} is empty: its shape is {shape}.")
-        axes = labelling.axes(constraint.statistic.expression, shape)
+    lowered, lowered_shapes, labels, columns = [], [], [], []
+    for constraint, own_axes, own_shapes in zip(constraints, all_axes, shapes, strict=True):
+        shape, name = _common_shape(constraint, own_shapes), constraint.statistic.name
+        full = (axes for axes, own in zip(own_axes, own_shapes, strict=True) if own == shape)
+        axes = next(full, [Axis(length) for length in shape])
         given = (constraint.lower, constraint.upper, constraint.sigma)
-        column = np.array([labelling.align(_value(x), axes, name).ravel() for x in given])
-        _require_sound_target(constraint, *column)
-        columns.append(column)
-        ticks = (range(axis.length) if axis.labels is None else axis.labels for axis in axes)
-        labels += [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*ticks)]
-    return Statement(constraints, shapes, _numbered(labels), *np.concatenate(columns, axis=1))
+        aligned = [labelling.align(_value(x), axes, name) for x in given]
+        _require_sound_target(constraint, *aligned)
+        parts = [constraint]
+        if constraint.statistic.quantile:
+            parts = as_probabilities(constraint, *aligned[:2])
+            own_shapes = [shape, *own_shapes[1:]]
+        for part in parts:
+            targets = aligned if part is constraint else (part.lower, part.upper, 0.0)
+            columns.append([np.broadcast_to(x, shape).ravel() for x in targets])
+            lowered.append(part)
+            lowered_shapes.append(own_shapes)
+            labels += _element_labels(part.statistic.name, axes)
+    return Statement(lowered, lowered_shapes, _numbered(labels), *np.concatenate(columns, axis=1))
+
+
+def as_probabilities(constraint: Constraint, lower: Any, upper: Any) -> list[Constraint]:
+    """A quantile lies in [lower, upper] exactly when P(g > upper) ≤ 1 − q ≤ P(g ≥ lower)."""
+    statistic = constraint.statistic
+    g, tail = statistic.arguments[0], round(1 - (statistic.quantile or 0), 15)
+    if symbolic_parts(constraint.sigma) or np.any(constraint.sigma):
+        raise TypeError(
+            f"{statistic} cannot take an error. Give it to the probability instead: "
+            "P(x <= value).near(q, sigma)."
+        )
+    if isinstance(g, Variable):
+        g = statistic.tensors[0]
+        has_atoms = not g.dtype.startswith("float")
+    else:
+        lower, upper = np.asarray(lower)[..., None], np.asarray(upper)[..., None]
+        has_atoms = bool((g == upper).any())
+
+    def event(symbol: str, value: Any) -> Statistic:
+        is_one = isinstance(value, np.ndarray) and value.size == 1
+        shown = describe_number(value.item() if is_one else value)
+        indicator = g > value if symbol == ">" else g >= value
+        name = f"{statistic.name}: P[{symbol} {shown}]"
+        return Statistic(statistic.kind, (indicator, *statistic.arguments[1:]), name, True)
+
+    if constraint.lower is constraint.upper and not has_atoms:
+        return [event(">", upper) == tail]
+    above = [event(">=", lower) >= tail] if is_bounded(constraint.lower) else []
+    return above + ([event(">", upper) <= tail] if is_bounded(constraint.upper) else [])
+
+
+def is_bounded(bound: Any) -> bool:
+    """Whether a constraint gives this bound at all."""
+    return not (isinstance(bound, float) and np.isinf(bound))
+
+
+def tensor_axes(
+    expressions: Sequence[Variable], shapes: Sequence[Shape], labelling: Labelling = UNLABELLED
+) -> AxesOf:
+    """`axes_of` for expressions of known shapes."""
+    known = dict(zip(expressions, shapes, strict=True))
+    return lambda expression: labelling.axes(expression, known[expression])
+
+
+def arguments_of(constraints: list[Constraint]) -> list[Any]:
+    return [argument for constraint in constraints for argument in constraint.statistic.arguments]
+
+
+def _common_shape(constraint: Constraint, shapes: list[Shape]) -> Shape:
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"The arguments of {constraint.statistic} have shapes {shapes}, which do not broadcast."
+        ) from None
+    if prod(shape) == 0:
+        raise ValueError(f"{constraint.statistic} is empty: its shape is {shape}.")
+    return shape
+
+
+def _element_labels(name: str, axes: list[Axis]) -> list[str]:
+    ticks = (range(axis.length) if axis.labels is None else axis.labels for axis in axes)
+    return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*ticks)]
 
 
 def symbolic_parts(value: object) -> list[Variable]:
@@ -143,6 +156,12 @@ def _require_sound_target(constraint: Constraint, lower: Array, upper: Array, si
     for fault, found in faults.items():
         if found.any():
             raise ValueError(f"In {constraint}, {fault}.")
+    least, most = constraint.statistic.kind.limits
+    if np.any((sigma == 0) & ((upper <= least) | (lower >= most))):
+        raise InfeasibleError(
+            f"No tilt gives {constraint}, as that statistic lies strictly between {least:g} and "
+            f"{most:g}. Move the target inside."
+        )
 
 
 def _numbered(labels: list[str]) -> list[str]:

@@ -29,8 +29,11 @@ def describe_number(value: Any) -> str:
     return f"{number:.10g}" if isinstance(number, float) else str(number)
 
 
-def describe(variable: Variable, depth: int = MAX_DEPTH, binding: int = 0) -> str:
+def describe(variable: Any, depth: int = MAX_DEPTH, binding: int = 0) -> str:
     """The expression as a user might have typed it, down to the named variables."""
+    if not isinstance(variable, Variable):  # draws; Dask's names are hashes
+        name = getattr(variable, "name", None) if hasattr(variable, "to_numpy") else None
+        return str(name) if isinstance(name, str | int) else "f"
     if variable.name:
         return variable.name
     if isinstance(variable, Constant):

@@ -9,7 +9,7 @@ from pymc import Model
 from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.constraints.lowering import stack_features
+from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.solvers.dual import Array
 
 
@@ -28,7 +28,7 @@ def features_of(model: Model, features: Sequence[Variable], group: xr.DataTree) 
     rows = {v: _as_rows(model, v, dataset[v.name]) for v in free + stand_ins if v in upstream}
     chains, draws = dataset.sizes["chain"], dataset.sizes["draw"]
     values = BatchFunction(features, rows)(chains * draws, *rows.values())
-    return stack_features(values).reshape(-1, chains, draws)
+    return stack_rows(values).reshape(-1, chains, draws)
 
 
 def _missing(model: Model, outputs: Sequence[Variable], given: list[Variable]) -> list[str]:

@@ -7,7 +7,7 @@ from rich.progress import Progress
 
 from pymc_maxent.constraints.labels import Labelling
 from pymc_maxent.constraints.language import Constraint
-from pymc_maxent.constraints.lowering import lower, stack_features
+from pymc_maxent.constraints.lowering import lower
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.support import Support

@@ -14,39 +14,38 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.constraints.language import as_constraints
-from pymc_maxent.constraints.lowering import lower, stack_features, symbolic_parts
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.constraints.language import Constraint, as_constraints
+from pymc_maxent.constraints.lowering import arguments_of, lower, symbolic_parts, tensor_axes
+from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.graphs import evaluate, shapes_of
 from pymc_maxent.solvers.dual import Array
 
 
 class Standalone:
     """A prior and constraints on it, with nothing random but the prior's own variable."""
 
-    def __init__(self, prior: TensorVariable, constraints: Callable[[TensorVariable], Any]) -> None:
-        if not (isinstance(prior, Variable) and isinstance(getattr(prior.owner, "op", 0), RNGConsumerOp)):
-            raise TypeError("The prior must be a distribution, such as pm.Gamma.dist(2, 1).")
-        if not callable(constraints):
-            raise TypeError("Write the constraints as a function: lambda x: [E(x) == 1].")
+    def __init__(
+        self,
+        prior: TensorVariable,
+        constraints: Callable[[TensorVariable], Any],
+        name: str = "x",
+    ) -> None:
+        require_distribution(prior)
         self.prior = prior
-        self.x = prior.type(name="x")
-        stated = as_constraints(constraints(self.x))
-        self.features = [constraint.statistic.feature for constraint in stated]
-        for constraint, feature in zip(stated, self.features, strict=True):
+        dtype = "float64" if prior.dtype.startswith("float") else prior.dtype
+        self.x = pt.tensor(name, dtype=dtype, shape=shapes_of([prior])[0])
+        stated = trace(constraints, self.x)
+        for constraint in stated:
             targets = symbolic_parts((constraint.lower, constraint.upper, constraint.sigma))
-            if rvs_in_graph([feature, *targets]) or self.x in ancestors(targets):
+            if rvs_in_graph([*constraint.statistic.arguments, *targets]):
                 raise ValueError(
-                    f"{constraint} involves a random variable besides the lambda's argument, or in "
-                    "its target. Put the variables in a model and use ConstraintUpdate."
+                    f"{constraint} involves a random variable besides the lambda's argument. "
+                    "Use MaxEnt or ConstraintUpdate inside a model."
                 )
-            if self.x not in ancestors([feature]):
-                raise ValueError(
-                    f"{constraint.statistic} has no random variable in it, so no update can change "
-                    "it. Write it in terms of the lambda's argument."
-                )
-        self._example = np.ones((1, *evaluate([prior.shape])[0]), dtype=prior.dtype)
-        self._function = BatchFunction(self.features, {self.x: self._example})
-        self.statement = lower(stated, self._function.shapes)
+        require_fixed_parameters(prior)
+        arguments = arguments_of(stated)
+        shapes = shapes_of(arguments, {self.x: pt.zeros_like(prior, dtype=dtype)})
+        self.statement = lower(stated, tensor_axes(arguments, shapes))
 
     @property
     def family_name(self) -> str:
@@ -55,25 +54,45 @@ class Standalone:
     @cached_property
     def parameters(self) -> list[Array]:
         parameters = self.prior.owner.op.dist_params(self.prior.owner)
-        if rvs_in_graph(parameters):
-            raise ValueError(
-                "The prior's parameters are random. Put it in a model and use ConstraintUpdate."
-            )
-        require_valid_parameters(self.prior)
         return [np.asarray(value, dtype=float)[()] for value in evaluate(parameters)]
 
-    def evaluate(self, points: np.ndarray) -> Array:
-        """The features at each point, one row per feature."""
-        return stack_features(self._function(len(points), points.astype(self.x.dtype)))
-
     def evaluator(self, expressions: Sequence[Variable]) -> Callable[[np.ndarray], Array]:
-        function = BatchFunction(expressions, {self.x: self._example})
-        return lambda points: stack_features(function(len(points), points.astype(self.x.dtype)))
+        """A function from points to the expressions' values, one row per element."""
+        example = np.ones((1, *self.x.type.shape), dtype=self.x.dtype)
+        function = BatchFunction(expressions, {self.x: example})
+        return lambda points: stack_rows(function(len(points), points.astype(self.x.dtype)))
 
 
-def require_valid_parameters(prior: TensorVariable) -> None:
+def require_distribution(prior: Any) -> None:
+    if not isinstance(getattr(getattr(prior, "owner", None), "op", None), RNGConsumerOp):
+        raise TypeError("The prior must be a distribution, such as pm.Gamma.dist(2, 1).")
+
+
+def trace(constraints: Callable[[TensorVariable], Any], x: TensorVariable) -> list[Constraint]:
+    """Call the user's `lambda x: [...]`, and check that each constraint is about x."""
+    if not callable(constraints):
+        raise TypeError("Write the constraints as a function: lambda x: [E(x) == 1].")
+    stated = as_constraints(constraints(x))
+    for constraint in stated:
+        statistic = constraint.statistic
+        if not statistic.is_symbolic or x not in ancestors(statistic.arguments):
+            raise ValueError(
+                f"{statistic} has no random variable in it, so no update can change it. "
+                "Write it in terms of the lambda's argument."
+            )
+        if x in ancestors(symbolic_parts((constraint.lower, constraint.upper, constraint.sigma))):
+            raise ValueError(f"The target in {constraint} is random. Move it inside {statistic}.")
+    return stated
+
+
+def require_fixed_parameters(prior: TensorVariable) -> None:
     """Run PyMC's own checks on a distribution's parameters, which only its logp makes."""
+    density = logp(prior, pt.ones(shapes_of([prior])[0], dtype=prior.dtype), warn_rvs=False)
+    if rvs_in_graph([density]):
+        raise ValueError(
+            "The prior's parameters are random. Use MaxEnt or ConstraintUpdate inside a model."
+        )
     try:
-        evaluate([logp(prior, pt.ones(prior.shape, dtype=prior.dtype), warn_rvs=False)])
+        evaluate([density])
     except ParameterValueError as error:
         raise ValueError(f"The prior's parameters must satisfy: {error}") from None

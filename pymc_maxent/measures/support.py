@@ -8,15 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import pytensor.scalar as ps
-
 from pymc import Model
-from pytensor.graph import Variable, ancestors
-from pytensor.tensor.type import discrete_dtypes
+from pytensor.graph import Variable
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.constraints.lowering import stack_features
-from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.batching.integers import integers_needed
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.solvers.dual import Array
 
@@ -52,13 +49,13 @@ class Support:
 
         _, *draws = prior.sampler([_unconstrained(model, rv) for rv in variables])(SEEDS, rng=rng)
         # An index must stay in range. Other integers become floats, which cannot wrap around.
-        indices = _integers_needed(outputs, values)
+        indices = integers_needed(outputs, values)
         examples = {v: d if v in indices else d.astype(float) for v, d in zip(values, draws, strict=True)}
         self._examples = list(examples.values())
         self._function = BatchFunction(outputs, examples)
         self._children = int(np.clip(ALL_BATCH_COST / GENERATIONS / self._function.cost, 64, CHILDREN))
 
-        position = stack_features(draws)
+        position = stack_rows(draws)
         position = position[:, np.isfinite(position).all(axis=0)]
         self._owner = np.repeat(range(len(draws)), [draw[0].size for draw in draws])
         self._is_discrete = np.array([d.dtype.kind != "f" for d in draws])[self._owner]
@@ -146,25 +143,10 @@ class Support:
                 np.where(np.isfinite(term), (cap - term).clip(0), np.inf).reshape(len(term), -1).sum(1)
                 for cap, term in zip(self._caps, terms, strict=True)
             ]
-        points = Points(position, stack_features(features), np.array(drops))
+        points = Points(position, stack_rows(features), np.array(drops))
         return points.take(np.isfinite(points.f).all(axis=0) & np.isfinite(points.drops).all(axis=0))
 
 
 def _unconstrained(model: Model, rv: Variable) -> Variable:
     transform = model.rvs_to_transforms[rv]
     return rv if transform is None else transform.forward(rv, *rv.owner.inputs)
-
-
-def _integers_needed(outputs: list[Variable], values: list[Variable]) -> set[Variable]:
-    """The integer variables that the graph uses as an index, a size or a set of bits."""
-    used = []
-    for node in {variable.owner for variable in ancestors(outputs) if variable.owner}:
-        name = operation_name(node.op)
-        if "subtensor" in name or name in ("alloc", "reshape", "arange", "repeat", "scan"):
-            used += node.inputs[1:] if "subtensor" in name else node.inputs
-        elif isinstance(getattr(node.op, "scalar_op", None), ps.UnaryBitOp | ps.BinaryBitOp):
-            used += [x for x in node.inputs if x.type.dtype != "bool"]
-    integers = [x for x in used if getattr(x.type, "dtype", "") in discrete_dtypes]
-    shapes = [x for x in ancestors(integers) if x.owner and "shape" in operation_name(x.owner.op)[:5]]
-    upstream = set(ancestors(integers, blockers=shapes))
-    return {value for value in values if value in upstream and value.dtype in discrete_dtypes}

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_maxent.constraints.lowering import Statement
+from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import (
     ConvergenceError,
-    InfeasibleError,
     MaxEntError,
     NotNormalizableError,
 )
+from pymc_maxent.measures.feasibility import Cone, unattainable
 from pymc_maxent.measures.support import Points, Support
-from pymc_maxent.solvers.dual import Array, Nodes, Targets
-from pymc_maxent.solvers.fit import Fit, fit_nodes, smallest_conflict
+from pymc_maxent.solvers.dual import Array, Targets
+from pymc_maxent.solvers.fit import Fit, smallest_conflict
 from pymc_maxent.solvers.newton import INFEASIBLE, ON_EDGE
 
 CUTS = 4
@@ -40,61 +40,7 @@ def require_attainable(support: Support, statement: Statement, targets: Targets,
     if status not in (INFEASIBLE, ON_EDGE):
         return
     conflict = smallest_conflict(targets, lambda t: Cone(t, unit).fit(known).status == status)
-    raise unattainable(statement, conflict, status, known)
-
-
-def unattainable(
-    statement: Statement, conflict: list[int], status: int, f: Array | None = None
-) -> MaxEntError:
-    """The error for a minimal set of constraints that is infeasible or on the edge."""
-    quoted = statement.quote(conflict)
-    if status == ON_EDGE:
-        return NotNormalizableError(
-            f"No finite multiplier gives {quoted}. That is on the very edge of what is attainable, "
-            "and rules values out altogether. Truncate the prior, or move the target inwards."
-        )
-    if len(conflict) > 1:
-        return InfeasibleError(
-            f"No distribution on the prior's support has {quoted} together. "
-            "Drop one of them, relax it to a bound, or give it an error with .near(target, sigma)."
-        )
-    extent = ""
-    if f is not None:
-        low, high = (float(x) for x in (f[conflict[0]].min(), f[conflict[0]].max()))
-        above = statement.lower[conflict[0]] > (low + high) / 2
-        extent = f" No value was found {f'above {high:.6g}' if above else f'below {low:.6g}'}."
-    return InfeasibleError(
-        f"No distribution on the prior's support has {quoted}.{extent} "
-        "Check the target's units, or choose a prior with a wider support."
-    )
-
-
-class Cone:
-    """Feasibility alone, in a form that is blind to how far away a point lies.
-
-    Weights meet the targets if and only if some positive mix of the points' excesses over each
-    bound does, so each point's excesses can be scaled to length 1.
-    """
-
-    def __init__(self, targets: Targets, unit: Array) -> None:
-        hard, exact = targets.sigma == 0, targets.lower == targets.upper
-        below = np.flatnonzero(hard & np.isfinite(targets.upper))
-        above = np.flatnonzero(hard & np.isfinite(targets.lower) & ~exact)
-        self._rows = np.concatenate([below, above])
-        self._bounds = np.concatenate([targets.upper[below], targets.lower[above]])[:, None]
-        self._units = np.concatenate([unit[below], -unit[above]])[:, None]
-        zeros = np.zeros(len(self._rows))
-        lower = np.where(exact[self._rows], 0.0, -np.inf)
-        rounding = (targets.rounding / unit)[self._rows] + 1e-14
-        self._targets = Targets(lower, zeros, zeros, rounding)
-
-    def rays(self, f: Array) -> Array:
-        excess = np.nan_to_num((f[self._rows] - self._bounds) / self._units)
-        return excess / np.abs(excess).max(axis=0, initial=1.0)
-
-    def fit(self, f: Array) -> Fit:
-        with np.errstate(all="ignore"):
-            return fit_nodes(Nodes(self.rays(f), np.zeros(f.shape[1])), self._targets)
+    raise unattainable(statement, targets, conflict, status, known)
 
 
 class Escape(NamedTuple):

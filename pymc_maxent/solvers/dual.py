@@ -1,10 +1,10 @@
 """The convex dual, L(λ) = log Z(λ) + λ·F, of the update p = p0 · exp(−λ·f) / Z.
 
-This module and `newton` keep to the part of NumPy that Numba compiles. The same functions then
-run uncompiled for a one-off solve, and compiled inside a PyTensor graph.
+This module and `newton` run uncompiled for a one-off solve, and compiled inside a PyTensor graph.
+So they do their array arithmetic through a few functions that `compiled` replaces by plain loops.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,31 @@ class Nodes(NamedTuple):
     log_weights: Array
 
 
+def dot(a: Array, b: Array) -> Any:
+    return np.dot(a, b)
+
+
+def add(a: Array, scale: float, b: Array) -> Array:
+    """a + scale · b, for vectors."""
+    return a + scale * b
+
+
+def write(row: Array, scale: float, source: Array, shift: float) -> None:
+    """Set row to scale · source + shift."""
+    row[:] = scale * source + shift
+
+
+def extremes(values: Array) -> tuple[int, int]:
+    """Where the smallest and the largest value are."""
+    return int(values.argmin()), int(values.argmax())
+
+
+def weighted_nodes(rows: Array, log_weights: Array) -> Nodes:
+    """The nodes that have weight, given one row per node. The others' features may be undefined."""
+    kept = log_weights != -np.inf
+    return Nodes(rows[kept].T, log_weights[kept])
+
+
 def target_term(targets: Targets, lam: Array) -> float:
     """The dual's λ·F, where F is the bound that each multiplier's sign selects, plus ½σ²λ²."""
     total = 0.0
@@ -57,27 +82,22 @@ def tilt_nodes(nodes: Nodes, lam: Array) -> tuple[float, Array]:
 def node_moments(nodes: Nodes, weights: Array) -> tuple[Array, Array]:
     """Return ⟨f⟩ and Cov(f): minus the gradient of log Z, and its Hessian."""
     mean = np.dot(nodes.f, weights)
-    root = np.sqrt(weights)
-    spread = np.empty(nodes.f.shape)
-    for j in range(len(mean)):
-        row = spread[j]
-        np.subtract(nodes.f[j], mean[j], row)
-        row *= root
+    spread = nodes.f - mean[:, None]
+    spread *= np.sqrt(weights)
     return mean, np.dot(spread, spread.T)
 
 
 def centre(nodes: Nodes, targets: Targets) -> tuple[Nodes, Targets, Array]:
     """Measure each feature from a value near its target, so that offsets cost no precision."""
-    f = nodes.f.copy()
+    f = np.zeros(nodes.f.shape)
     lower, upper, rounding = targets.lower.copy(), targets.upper.copy(), targets.rounding.copy()
-    origin = np.empty(len(f))
-    heaviest = nodes.log_weights.argmax()
+    origin = np.zeros(len(f))
+    heaviest = extremes(nodes.log_weights)[1]
     for j in range(len(f)):
-        origin[j] = f[j, heaviest]
+        origin[j] = nodes.f[j, heaviest]
         if targets.sigma[j] == 0:
             origin[j] = min(max(origin[j], lower[j]), upper[j])
-        row = f[j]
-        row -= origin[j]
+        write(f[j], 1.0, nodes.f[j], -origin[j])
         lower[j] -= origin[j]
         upper[j] -= origin[j]
         rounding[j] = max(rounding[j], ROUNDINGS * EPSILON * abs(origin[j]))
@@ -90,9 +110,10 @@ def dual_floor(nodes: Nodes, targets: Targets) -> float:
     The dual's minimum is minus the smallest KL plus misfit to noisy targets. No weights are
     further in KL than all mass on the lightest node, and no misfit is beyond the extreme nodes.
     """
-    floor = nodes.log_weights.min() - 1.0
+    floor = nodes.log_weights[extremes(nodes.log_weights)[0]] - 1.0
     for j in range(len(nodes.f)):
         if targets.sigma[j] > 0:
-            misfit = max(nodes.f[j].max() - targets.upper[j], targets.lower[j] - nodes.f[j].min())
+            low, high = extremes(nodes.f[j])
+            misfit = max(nodes.f[j, high] - targets.upper[j], targets.lower[j] - nodes.f[j, low])
             floor -= 0.5 * (misfit / targets.sigma[j]) ** 2
     return floor

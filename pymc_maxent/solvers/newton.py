@@ -4,16 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pymc_maxent.solvers.dual import (
     Array,
     Nodes,
     Targets,
+    add,
     centre,
+    dot,
     dual_floor,
     node_moments,
     target_term,
     tilt_nodes,
+    write,
 )
 
 # How a solve ends. ON_EDGE: the targets are met only in the limit of an infinite multiplier.
@@ -26,6 +30,7 @@ NOISY_TOLERANCE = 1e-6  # accepted instead once rounding stops all progress
 REDUNDANT_VARIANCE = 1e-13  # a feature with less of its variance unexplained repeats the others
 REDUNDANT_MISMATCH = 1e-7  # and its target may then differ from theirs by this many sd
 EDGE_STEPS = 8
+MANY_FEATURES = 4
 
 
 class Minimum(NamedTuple):
@@ -39,7 +44,21 @@ class Minimum(NamedTuple):
 
 
 def whiten(hessian: Array, gradient: Array, side: Array, rounding: Array) -> Array:
-    """Gram–Schmidt on the features with `side != 0`, giving W with W H Wᵀ = I.
+    """W with W H Wᵀ = I among the features with `side != 0`, by LAPACK if none is redundant."""
+    rows = np.flatnonzero(side)
+    if len(rows) >= MANY_FEATURES:
+        block = np.ix_(rows, rows)
+        root, failed = lapack.dpotrf(hessian[block], lower=True, clean=True)
+        floor = 1e-9 * np.diag(hessian)[rows] + 1e6 * rounding[rows] ** 2
+        if not failed and np.all(np.diag(root) ** 2 > floor + 1e-20 * gradient[rows] ** 2):
+            whitener = np.zeros_like(hessian)
+            whitener[block] = lapack.dtrtri(root, lower=True)[0]
+            return whitener
+    return gram_schmidt(hessian, gradient, side, rounding)
+
+
+def gram_schmidt(hessian: Array, gradient: Array, side: Array, rounding: Array) -> Array:
+    """`whiten`, one feature at a time.
 
     A feature that repeats earlier ones gets a row of zeros if its target agrees with theirs.
     Otherwise it gets a huge row, and the step runs along the direction that proves the conflict.
@@ -49,20 +68,26 @@ def whiten(hessian: Array, gradient: Array, side: Array, rounding: Array) -> Arr
     for j in range(m):
         if side[j] == 0:
             continue
-        loadings = np.dot(whitener, hessian[j])
-        residual = np.dot(-loadings, whitener)
-        residual[j] = 1.0
-        variance = hessian[j, j] - np.dot(loadings, loadings)
+        loadings = dot(whitener, hessian[j])
+        residual = dot(loadings, whitener)
+        residual[j] = -1.0
+        variance = hessian[j, j] - dot(loadings, loadings)
         scale = max(hessian[j, j], 1e-12 * gradient[j] ** 2)
-        blur = residual * rounding
-        noise = np.dot(blur, blur)
+        noise = blur(residual, rounding)
         redundant = variance <= REDUNDANT_VARIANCE * scale + noise
-        mismatch = np.dot(residual, gradient) ** 2
+        mismatch = dot(residual, gradient) ** 2
         if not (redundant and mismatch <= REDUNDANT_MISMATCH**2 * scale + 4 * noise):
-            residual /= np.sqrt(max(variance, 1e-16 * scale))
-            for k in range(m):
-                whitener[j, k] = residual[k]
+            write(whitener[j], -1 / np.sqrt(max(variance, 1e-16 * scale)), residual, 0.0)
     return whitener
+
+
+def blur(combination: Array, rounding: Array) -> float:
+    """The variance that rounding alone gives a combination of the features."""
+    return float(np.square(combination * rounding).sum())
+
+
+def inverse_hessian(whitener: Array) -> Array:
+    return whitener.T @ whitener
 
 
 def choose_sides(lam: Array, mean: Array, targets: Targets, side: Array, gradient: Array) -> int:
@@ -83,15 +108,16 @@ def choose_sides(lam: Array, mean: Array, targets: Targets, side: Array, gradien
 
 
 def advance(lam: Array, step: Array, side: Array, targets: Targets) -> float:
-    """Move `lam` along `step` until a bound's multiplier reaches 0; return the share travelled."""
-    reach = np.ones(len(lam))
+    """Move `lam` against `step` until a bound's multiplier reaches 0; return the share travelled."""
+    reach = np.zeros(len(lam))
     share = 1.0
     for j in range(len(lam)):
-        if targets.lower[j] < targets.upper[j] and side[j] * (lam[j] + step[j]) < 0:
-            reach[j] = -lam[j] / step[j]
+        reach[j] = 1.0
+        if targets.lower[j] < targets.upper[j] and side[j] * (lam[j] - step[j]) < 0:
+            reach[j] = lam[j] / step[j]
             share = min(share, reach[j])
     for j in range(len(lam)):
-        lam[j] += share * step[j]
+        lam[j] -= share * step[j]
         if reach[j] == share < 1:
             lam[j] = side[j] = 0.0
     return share
@@ -113,16 +139,16 @@ def newton_point(
             side[j] = 1.0 if lam[j] > 0 else -1.0
     gain, share = 0.0, 0.0
     for attempt in range(4 * m + 4):
-        before = side.copy()
-        violated = choose_sides(lam, mean - np.dot(cov, lam - start), targets, side, gradient)
+        before, moved = side.copy(), add(mean, -1.0, dot(cov, add(lam, -1.0, start)))
+        violated = choose_sides(lam, moved, targets, side, gradient)
         if share == 1 and violated == 0:
             break
         if attempt > 0 and share < 1:
             side = before  # a bound that was just released waits for the others to settle
         whitener = whiten(hessian, gradient, side, targets.rounding)
-        residual = np.dot(whitener, gradient)
-        share = advance(lam, np.dot(-residual, whitener), side, targets)
-        gain += share * np.dot(residual, residual)
+        residual = dot(whitener, gradient)
+        share = advance(lam, dot(residual, whitener), side, targets)
+        gain += share * dot(residual, residual)
     return lam, np.sqrt(gain), whitener
 
 
@@ -163,7 +189,7 @@ def minimise(
         slow = 0.3 * previous < decrement < min(0.9 * previous, 1e-3)
         previous, slow_steps = decrement, slow_steps + 1 if slow else 0
 
-        step, share = proposal - lam, 1.0
+        step, share = add(proposal, -1.0, lam), 1.0
         allowance = 1e-13 * (1 + abs(log_z) + abs(dual))
         for backtracks in range(MAX_BACKTRACKS + 1):
             if backtracks == MAX_BACKTRACKS:
@@ -173,7 +199,7 @@ def minimise(
             if trial <= dual - 1e-4 * share * decrement**2 + allowance:
                 break
             share *= 0.5 if backtracks < 3 else 0.2
-            proposal = lam + share * step
+            proposal = add(lam, share, step)
         lam, log_z, dual = proposal, trial_log_z, trial
         if dual < floor:
             return Minimum(INFEASIBLE, lam, log_z, whitener)
@@ -184,4 +210,4 @@ def minimise_on_nodes(nodes: Nodes, targets: Targets, lam: Array) -> Minimum:
     """Minimise the dual of a discrete measure, starting from `lam`."""
     nodes, targets, origin = centre(nodes, targets)
     end = minimise(tilt_nodes, node_moments, nodes, targets, lam, dual_floor(nodes, targets))
-    return Minimum(end.status, end.lam, end.log_z - np.dot(end.lam, origin), end.whitener)
+    return Minimum(end.status, end.lam, end.log_z - dot(end.lam, origin), end.whitener)

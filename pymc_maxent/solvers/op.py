@@ -13,8 +13,8 @@ from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
-from pymc_maxent.solvers.dual import Array, Nodes, Targets
-from pymc_maxent.solvers.newton import CONVERGED, minimise_on_nodes
+from pymc_maxent.solvers.dual import Array, Targets, weighted_nodes, write
+from pymc_maxent.solvers.newton import CONVERGED, inverse_hessian, minimise_on_nodes
 
 
 def solve_arrays(
@@ -24,17 +24,18 @@ def solve_arrays(
     n, m = f.shape
     if len(log_weights) != n or not len(lower) == len(upper) == len(sigma) == m:
         raise ValueError("solve_multipliers needs a log weight per row and a target per column.")
-    # Nodes without weight are left out: their features may be undefined.
-    kept = np.flatnonzero(log_weights != -np.inf)
-    nodes = Nodes(np.take(f.T, kept, 1), np.take(log_weights, kept))
-    ordered = True
+    lam, inverse = np.zeros(m), np.zeros((m, m))
+    nodes, solvable = weighted_nodes(f, log_weights), True
     for j in range(m):
-        ordered = ordered and lower[j] <= upper[j]
-    if len(kept) > 0 and ordered:
-        end = minimise_on_nodes(nodes, Targets(lower, upper, sigma, np.zeros(m)), np.zeros(m))
+        solvable = solvable and lower[j] <= upper[j] and len(nodes.log_weights) > 0
+    if solvable:
+        end = minimise_on_nodes(nodes, Targets(lower, upper, sigma, np.zeros(m)), lam)
         if end.status == CONVERGED:
-            return end.lam, np.dot(end.whitener.T, end.whitener)
-    return np.full(m, np.nan), np.full((m, m), np.nan)
+            return end.lam, inverse_hessian(end.whitener)
+    write(lam, np.nan, lam, 0.0)
+    for j in range(m):
+        write(inverse[j], np.nan, lam, 0.0)
+    return lam, inverse
 
 
 def tilted_deviations(xp: Any, f: Any, log_weights: Any, lam: Any) -> tuple[Any, Any]:

@@ -32,6 +32,8 @@ class Solution:
         standard deviation of f under the update.
     n_draws
         How many draws were used.
+    nuisance
+        The means, spreads and quantiles that f is built from, for statistics such as `Var`.
     """
 
     labels: list[str]
@@ -48,6 +50,7 @@ class Solution:
     log_z_se: float = 0.0
     kl_se: float = 0.0
     n_draws: int = 0
+    nuisance: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         for item in fields(self):

@@ -12,7 +12,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.type import RandomType
 
-from pymc_maxent.constraints.lowering import Statement
+from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.graphs import substitute
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update.guards import NoForwardDraws, solved_for

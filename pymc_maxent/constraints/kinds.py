@@ -1,0 +1,171 @@
+"""Each statistic as the expectation of its influence function, so that one tilt serves them all.
+
+A statistic S is E[f(θ)], where the nuisance θ holds S itself and the likes of the mean. Where the
+KL divergence is least, the tilt is exp(−λ·f(θ)) and θ is that of the tilted distribution. So λ is
+always the rate at which the divergence falls as the target rises.
+
+Arguments are arrays with the nodes along their last axis. `feature` also takes tensors.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_maxent.solvers.dual import Array
+
+type Pinned = list[tuple[Array, Array | float]]  # each entry of θ, and its natural unit
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A row of the table below."""
+
+    entries: tuple[str, ...]
+    """What θ holds. The first is the statistic; "mean 1" is that of the second argument."""
+    feature: Callable[..., Any]
+    """f(θ, *arguments)."""
+    pin: Callable[..., Pinned]
+    """θ under some weights: pin(weights, the previous θ or None, *arguments)."""
+    arity: int = 1
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    is_conditional: bool = False
+
+
+def mean(w: Array, g: Array) -> Array:
+    return np.einsum("...n,...n->...", w, g)[..., None]
+
+
+def _standardise(w: Array, g: Array) -> tuple[Array, Array, Array]:
+    mu = mean(w, g)
+    sd = np.sqrt(mean(w, (g - mu) * (g - mu)))
+    return mu, sd, np.where(w > 0, (g - mu) / sd, 0.0)
+
+
+def _pin_mean(w: Array, _: Any, g: Array) -> Pinned:
+    mu, sd, _ = _standardise(w, g)
+    return [(mu, sd)]
+
+
+def _pin_spread(power: int) -> Callable[..., Pinned]:
+    def pin(w: Array, _: Any, g: Array) -> Pinned:
+        mu, sd, _ = _standardise(w, g)
+        return [(sd**power, sd**power), (mu, sd)]
+
+    return pin
+
+
+def _pin_pair(is_scaled: bool) -> Callable[..., Pinned]:
+    def pin(w: Array, _: Any, g: Array, h: Array) -> Pinned:
+        (mu_g, sd_g, z_g), (mu_h, sd_h, z_h) = _standardise(w, g), _standardise(w, h)
+        unit = 1.0 if is_scaled else sd_g * sd_h
+        pinned = [(unit * mean(w, z_g * z_h), unit), (mu_g, sd_g), (mu_h, sd_h)]
+        return [*pinned, (sd_g, sd_g), (sd_h, sd_h)] if is_scaled else pinned
+
+    return pin
+
+
+def _pin_shape(power: int) -> Callable[..., Pinned]:
+    def pin(w: Array, _: Any, g: Array) -> Pinned:
+        mu, sd, z = _standardise(w, g)
+        cube = z * z * z
+        pinned: Pinned = [(mean(w, cube), 1.0), (mu, sd), (sd, sd)]
+        return pinned if power == 3 else [(mean(w, cube * z), 1.0), *pinned[1:], pinned[0]]
+
+    return pin
+
+
+def _correlation(theta: Sequence, g: Any, h: Any) -> Any:
+    rho, mu_g, mu_h, sd_g, sd_h = theta
+    z_g, z_h = (g - mu_g) / sd_g, (h - mu_h) / sd_h
+    return z_g * z_h - rho * (z_g**2 + z_h**2 - 2) / 2
+
+
+def _skew(theta: Sequence, g: Any) -> Any:
+    skew, mu, sd = theta
+    z = (g - mu) / sd
+    return z * (z**2 - 3) - 1.5 * skew * (z**2 - 1)
+
+
+def _kurtosis(theta: Sequence, g: Any) -> Any:
+    kurtosis, mu, sd, skew = theta
+    z = (g - mu) / sd
+    return (z**2) ** 2 - 4 * skew * z - 2 * kurtosis * (z**2 - 1)
+
+
+POSITIVE = (0.0, np.inf)
+MEAN = Kind(("value",), lambda _, g: g, _pin_mean)
+VAR = Kind(("scale", "mean 0"), lambda t, g: (g - t[1]) ** 2, _pin_spread(2), limits=POSITIVE)
+SD = Kind(
+    ("scale", "mean 0"),
+    lambda t, g: ((g - t[1]) ** 2 / t[0] + t[0]) / 2,
+    _pin_spread(1),
+    limits=POSITIVE,
+)
+COV = Kind(
+    ("value", "mean 0", "mean 1"), lambda t, g, h: (g - t[1]) * (h - t[2]), _pin_pair(False), 2
+)
+CORR = Kind(
+    ("value", "mean 0", "mean 1", "sd 0", "sd 1"), _correlation, _pin_pair(True), 2, (-1.0, 1.0)
+)
+SKEW = Kind(("value", "mean 0", "sd 0"), _skew, _pin_shape(3))
+KURTOSIS = Kind(("value", "mean 0", "sd 0", "skew"), _kurtosis, _pin_shape(4), limits=(1, np.inf))
+
+
+def tail_mean(q: float) -> Kind:
+    """The mean above the q-quantile v, as E[v + (g − v)⁺ / (1 − q)]."""
+
+    def feature(theta: Sequence, g: Any) -> Any:
+        return theta[1] + (g - theta[1]) * (g > theta[1]) / (1 - q)
+
+    def pin(w: Array, previous: Sequence | None, g: Array) -> Pinned:
+        sd = _standardise(w, g)[1]
+        exact, near = np.empty_like(sd), np.empty_like(sd)
+        for at in np.ndindex(sd.shape[:-1]):
+            weights, values = (np.broadcast_to(a, (*sd.shape[:-1], g.shape[-1]))[at] for a in (w, g))
+            order = np.argsort(values)
+            steps = np.repeat(values[order], 2)
+            cdf = np.repeat(np.append(0, np.cumsum(weights[order])), 2)[1:-1]
+            exact[at] = near[at] = np.interp(q, cdf, steps)
+            if previous is not None:
+                # A pull towards the last value makes the quantile continuous in the weights.
+                pull = (1 - q) / (2 * sd[at]) * (steps - previous[1][at])
+                near[at] = np.interp(q, cdf + pull, steps)
+        return [(mean(w, feature((None, exact), g)), sd), (near, sd)]
+
+    return Kind(("value", "quantile"), feature, pin)
+
+
+def conditional(kind: Kind) -> Kind:
+    """The statistic given an event, whose indicator is the last argument."""
+
+    def feature(theta: Sequence, *arguments: Any) -> Any:
+        inner = kind.feature(theta[:-1], *arguments[:-1])
+        return theta[0] + arguments[-1] * (inner - theta[0]) / theta[-1]
+
+    def pin(w: Array, previous: Sequence | None, *arguments: Array) -> Pinned:
+        chance = mean(w, arguments[-1])
+        return [*kind.pin(w * arguments[-1] / chance, previous, *arguments[:-1]), (chance, chance)]
+
+    return Kind((*kind.entries, "chance"), feature, pin, kind.arity + 1, kind.limits, True)
+
+
+def difference(left: Kind, right: Kind) -> Kind:
+    """One statistic minus another, with the arguments of both."""
+    own, others = slice(1, 1 + len(left.entries)), slice(1 + len(left.entries), None)
+
+    def feature(theta: Sequence, *arguments: Any) -> Any:
+        first = left.feature(theta[own], *arguments[: left.arity])
+        return first - right.feature(theta[others], *arguments[left.arity :])
+
+    def pin(w: Array, previous: Sequence | None, *arguments: Array) -> Pinned:
+        a = left.pin(w, previous and previous[own], *arguments[: left.arity])
+        b = right.pin(w, previous and previous[others], *arguments[left.arity :])
+        return [(a[0][0] - b[0][0], a[0][1] + b[0][1]), *a, *b]
+
+    shifted = (
+        f"{entry[:-1]}{int(entry[-1]) + left.arity}" if entry[-1].isdigit() else entry
+        for entry in right.entries
+    )
+    return Kind(("value", *left.entries, *shifted), feature, pin, left.arity + right.arity)

@@ -1,0 +1,1 @@
+"""Exact updates of one scalar variable, by adaptive quadrature or summation."""

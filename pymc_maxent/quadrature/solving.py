@@ -1,0 +1,276 @@
+"""Solve for λ on a line, or show that no tilt exists.
+
+On a bounded window of feature values a tilt always exists, if the targets are attainable at all.
+So the window grows until the tilt stays clear of its rim, and nothing beyond it outweighs the
+prior's tail. If the tilt keeps a share of some moment on the rim instead, there is none.
+"""
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.errors import ConvergenceError, MaxEntError, NotNormalizableError
+from pymc_maxent.measures.feasibility import Cone, unattainable
+from pymc_maxent.measures.fitting import Fitted, fit_statement, search
+from pymc_maxent.quadrature.panels import HUGE, Panels
+from pymc_maxent.quadrature.refine import NEGLIGIBLE, Integral, Refiner, integrate, log_tilted
+from pymc_maxent.quadrature.rules import hidden_peaks
+from pymc_maxent.quadrature.survey import Survey
+from pymc_maxent.solvers.dual import Array, Nodes, Targets, target_term, tilt_nodes
+from pymc_maxent.solvers.fit import smallest_conflict
+from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, ON_EDGE
+
+# How far from its target a feature may be, in units of its spread or of the target's distance.
+WINDOWS = [1e4, 1e8, 1e12, 1e16, *np.geomspace(1e28, HUGE * 1e12, 12)]
+RIM = 30.0  # the outermost factor of each window
+
+
+class Exact(NamedTuple):
+    """A tilt, on panels that integrate it accurately."""
+
+    panels: Panels
+    f: Array
+    lam: Array
+    theta: Array
+    integral: Integral
+    whitener: Array
+
+
+class _Attempt(NamedTuple):
+    """A descent from one θ, in the form that `search` compares."""
+
+    outcome: Exact | MaxEntError
+    theta: Array
+    cost: float
+
+
+def solve_line(survey: Survey, statement: Statement) -> Exact:
+    """The least-KL tilt that meets a statement."""
+    targets = statement.targets()
+    if statement.is_linear:
+        return _Windows(survey, statement, targets, np.empty(0)).solve()
+
+    def descend(theta: Array) -> _Attempt:
+        try:
+            exact = _Windows(survey, statement, targets, theta).solve()
+        except MaxEntError as error:
+            return _Attempt(error, theta, np.inf)
+        return _Attempt(exact, exact.theta, -exact.integral.log_z - target_term(targets, exact.lam))
+
+    outcome = search(statement, survey.bulk, targets, descend).outcome  # type: ignore[type-var]
+    if isinstance(outcome, MaxEntError):
+        raise outcome
+    return outcome
+
+
+class _Windows:
+    def __init__(self, survey: Survey, statement: Statement, targets: Targets, theta: Array) -> None:
+        self.survey, self.panels = survey, copy(survey.panels)
+        self.statement, self.targets, self.theta = statement, targets, theta
+        self.lam = np.zeros(len(targets.lower))
+        self.centre, self.unit = survey.scales(statement, targets, theta)
+
+    @property
+    def f(self) -> Array:
+        values = self.panels.values
+        flat = self.statement.features(values.reshape(len(values), -1), self.theta)
+        return flat.reshape(-1, *values.shape[1:])
+
+    def level(self, f: Array) -> Array:
+        distance = np.abs(f - self.centre[:, None, None]) / self.unit[:, None, None]
+        usable = self.panels.usable & np.all(np.abs(f) < HUGE, axis=0)
+        return np.where(usable, distance.max(axis=0), np.inf)
+
+    def solve(self) -> Exact:
+        failure, previous = None, None
+        for window in WINDOWS:
+            status = self._attain(self.targets, window)
+            if status != CONVERGED and self.statement.is_linear:
+                self._require_attainable()
+                continue
+            fitted, integral = self._settle(window)
+            if integral is None:
+                if failure is None and window < WINDOWS[3]:
+                    continue
+                raise failure or self._unsolved(fitted)
+            f, needed = self.f, self._needed(self.lam)
+            level = self.level(f)
+            if integral.at_rim[np.append(True, needed)].max() > NEGLIGIBLE:
+                # The rim's share of each moment is mass that has left for infinity, if it stays.
+                within = np.where(level < window / RIM, integral.weights, 0.0)
+                kept = np.tensordot(np.where(within > 0, f, 0), within, 2) / self.unit
+                lost = np.abs(integral.mean / self.unit - kept)[needed].max(initial=0)
+                failure = self._escaping(f, integral.weights * (within == 0), integral)
+                stays = previous is not None and np.abs(kept - previous).max() < 1e-3 * lost
+                if (window >= WINDOWS[3] and stays) or level[np.isfinite(level)].max() < window / RIM:
+                    raise failure
+                previous = kept
+                continue
+            for lam in (self.lam, self._without_noise(f, integral)):
+                beyond = self._beyond(f, lam, level, window, integral)
+                if not beyond.any():
+                    return self._accept(f, lam, fitted, level <= window)
+            failure, previous = self._escaping(f, beyond, integral), None
+        raise failure or self._unsolved(None)
+
+    def _needed(self, lam: Array) -> np.ndarray:
+        return (lam != 0) | (self.targets.lower == self.targets.upper)
+
+    def _attain(self, targets: Targets, window: float) -> int:
+        """Add nodes where they would help, until weights on the window can meet the targets."""
+        cone, refiner = Cone(targets, self.unit), Refiner(self.panels)
+        while True:
+            f = self.f
+            inside = self.level(f) <= min(window, 1e300)
+            if not inside.any():
+                status, chosen = INFEASIBLE, self._nearest_panels(f)
+            else:
+                fit = cone.fit(f[:, inside])
+                if fit.status not in (INFEASIBLE, ON_EDGE):
+                    return CONVERGED
+                score = np.full(inside.shape, -np.inf)
+                score[inside] = -fit.lam @ cone.rays(f[:, inside])
+                is_cut = (inside != self.panels.usable).any(axis=1) & inside.any(axis=1)
+                is_cut &= self.panels.cells.high - self.panels.cells.low > 0.5
+                status, chosen = fit.status, hidden_peaks(score, 0.0, 1e-13) | is_cut
+            if not refiner.splits(chosen):
+                return status
+
+    def _nearest_panels(self, f: Array) -> np.ndarray:
+        closest = self.level(f).min(axis=1)
+        return closest == closest.min()
+
+    def _require_attainable(self) -> None:
+        status = self._attain(self.targets, np.inf)
+        if status == CONVERGED:
+            return
+        conflict = smallest_conflict(self.targets, lambda t: self._attain(t, np.inf) == status)
+        f, panels = self.f, self.panels
+        if self.survey.underflows:
+            cone = Cone(self.targets, self.unit)
+            known = f[:, panels.usable]
+            score = -cone.fit(known).lam @ cone.rays(known)
+            if (score[panels.is_last[panels.usable]] >= score.max()).any():
+                raise ConvergenceError(
+                    f"{self.statement.quote(conflict)} lies where the prior's log density "
+                    "underflows to -inf. Move the prior towards the target."
+                )
+        raise unattainable(self.statement, self.targets, conflict, status, f[:, panels.usable])
+
+    def _settle(self, window: float) -> tuple[Fitted, Integral | None]:
+        """Fit and refine in turn. Mass on the rim needs no more than a rough fit."""
+        refiner, stalls = Refiner(self.panels), 0
+        while True:
+            f = self.f
+            inside = self.level(f) <= window
+            log_weights = self.panels.log_weights[inside]
+            start = min(
+                (self.lam, 0 * self.lam),
+                key=lambda lam: tilt_nodes(Nodes(f[:, inside], log_weights), lam)[0]  # noqa: B023
+                + target_term(self.targets, lam),
+            )
+            nodes = Nodes(self.panels.values[:, inside], log_weights)
+            fitted = fit_statement(self.statement, nodes, self.targets, start, self.theta)
+            if np.isfinite(fitted.fit.lam).all() and np.isfinite(fitted.theta).all():
+                self.lam, self.theta = fitted.fit.lam, fitted.theta
+            f, needed = self.f, self._needed(self.lam)
+            integral = integrate(self.panels, f, self.lam, needed, inside, self.level(f) > window / RIM)
+            if not fitted.fit.converged:
+                stalls += 1
+                heavy = integral.weights.sum(axis=1) > 1e-3
+                if stalls > 8 or not refiner.splits(heavy & (integral.errors > 1e-6)):
+                    return fitted, None
+            elif not (
+                refiner.improves(integral, 1e-5)
+                if integral.at_rim[np.append(True, needed)].max() > NEGLIGIBLE
+                else refiner.improves(integral)
+            ):
+                return fitted, integral
+
+    def _without_noise(self, f: Array, integral: Integral) -> Array:
+        """λ, with 0 for each multiplier that changes the tilt by no more than rounding does."""
+        deviation = np.abs(np.where(integral.weights > 0, f - integral.mean[:, None, None], 0))
+        sd = np.sqrt(np.tensordot(deviation**2, integral.weights, 2))
+        effect = np.abs(self.lam) * sd**2 / (np.tensordot(deviation, integral.weights, 2) + 1e-300)
+        return np.where(effect < 1e-8, 0.0, self.lam)
+
+    def _beyond(self, f: Array, lam: Array, level: Array, window: float, on: Integral) -> Array:
+        """The weight, up to 1, of each node outside the window that would change the answer."""
+        log_weights = log_tilted(self.panels, f, lam) + self.panels.cells.log_rule - on.log_z
+        needed = self._needed(lam)
+        distance = np.abs(f - on.mean[:, None, None])[needed] / self.unit[needed, None, None]
+        matters = log_weights + np.log1p(distance.max(axis=0, initial=0)) > np.log(NEGLIGIBLE)
+        return np.where(matters & (level > window), np.exp(log_weights.clip(-600, 0)), 0.0)
+
+    def _accept(self, f: Array, lam: Array, fitted: Fitted, inside: np.ndarray) -> Exact:
+        integral = integrate(self.panels, f, lam, self._needed(lam), inside)
+        if not integral.is_accurate:
+            raise ConvergenceError(
+                f"Quadrature cannot vouch for {self.statement.quote()}: its error stays near "
+                f"{max(integral.error, integral.rounding):.0e}. Look for a feature that oscillates "
+                "or jumps without end, or that floating point cannot resolve, and centre or smooth it."
+            )
+        unchecked = integrate(self.panels, f, lam, self._needed(lam)).at_rim[1:] > NEGLIGIBLE
+        at_rim = np.append(0.0, unchecked & ~self._needed(lam))
+        return Exact(
+            self.panels, f, lam, self.theta, integral._replace(at_rim=at_rim), fitted.fit.whitener
+        )
+
+    def _escaping(self, f: Array, weights: Array, integral: Integral) -> MaxEntError:
+        """The error for a tilt that has these weights where it should have none."""
+        weights = weights if weights.any() else integral.weights * self.panels.is_last
+        distance = np.where(weights > 0, np.abs(f - integral.mean[:, None, None]), 0)
+        excess = np.tensordot(distance, weights, 2) / self.unit * self._needed(self.lam)
+        quoted = self.statement.quote([int(excess.argmax())] if excess.any() else None)
+        if not self.survey.is_proper:
+            return NotNormalizableError(
+                f"No tilt of this improper prior gives {quoted}: no multipliers make the density "
+                "fall in every tail. Also fix or bound an even moment of higher order."
+            )
+        is_remote = (distance / self.unit[:, None, None]).max() > RIM
+        if not is_remote or (integral.weights * self.panels.is_last).sum() > 1e-2:
+            return ConvergenceError(
+                f"{quoted} needs mass where floating point cannot evaluate the prior or the "
+                "feature. Move the prior towards the target, or rescale the feature."
+            )
+        x = self.panels.cells.x.ravel()[(distance.max(axis=0) * weights).argmax()]
+        return NotNormalizableError(
+            f"No tilt gives {quoted}. It needs an exp(−λ·f) that outgrows the prior's tail in "
+            f"{self.survey.name} (seen near {x:.2g}), so that Z or the expectation is infinite. "
+            f"Give {self.survey.name} a lighter tail, or also bound the expectation of something "
+            "that grows faster, such as the square."
+        )
+
+    def _unsolved(self, fitted: Fitted | None) -> MaxEntError:
+        if fitted and not self.statement.is_linear and fitted.fit.status in (INFEASIBLE, ON_EDGE):
+            everything = list(range(len(self.lam)))
+            return unattainable(self.statement, self.targets, everything, INFEASIBLE)
+        return ConvergenceError(
+            f"The solver could not reach {self.statement.quote()}. It is on the edge of what is "
+            "attainable, or too near it for floating point. Move the target inwards."
+        )
+
+
+def tilt_line(survey: Survey, statement: Statement, lam: Array, needed: np.ndarray) -> Exact:
+    """Integrate the tilt that given multipliers make, and the `needed` features under it."""
+    panels = copy(survey.panels)
+    refiner = Refiner(panels)
+    while True:
+        integral = integrate(panels, panels.values, lam, needed)
+        if not refiner.improves(integral, 1e-3 if integral.at_rim[0] > NEGLIGIBLE else 1e-10):
+            break
+    if not integral.at_rim[0] <= NEGLIGIBLE * 1e3:
+        raise NotNormalizableError(
+            f"With lam = {lam}, exp(−lam·f) outgrows the prior's tail in {survey.name}, so Z is "
+            "infinite. Change the sign of the multiplier on the fastest-growing statistic, or give "
+            "the prior a lighter tail."
+        )
+    if not integral.is_accurate or (integral.at_rim[1:][needed] > NEGLIGIBLE * 1e3).any():
+        labels = [statement.labels[j] for j in np.flatnonzero(needed)] or ["Z"]
+        raise ConvergenceError(
+            f"The integral for {', '.join(labels)} does not converge: it is infinite or undefined, "
+            "or floating point cannot resolve it."
+        )
+    return Exact(panels, panels.values, lam, np.empty(0), integral, np.zeros((len(lam), len(lam))))
