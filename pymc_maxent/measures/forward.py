@@ -1,14 +1,13 @@
 """Solve for λ on independent draws from the prior, taking as many as the tolerance needs."""
 
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from rich.progress import Progress
 
-from pymc_maxent.constraints.labels import Labelling
-from pymc_maxent.constraints.language import Constraint
-from pymc_maxent.constraints.lowering import lower
+from pymc_maxent.constraints.statement import Statement, stack_rows
 from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.measures.fitting import fit_statement, normalised
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.support import Support
 from pymc_maxent.measures.verdicts import find_escape, require_attainable, unseen_events
@@ -32,23 +31,22 @@ class ForwardDraws:
     def __init__(
         self,
         prior: Prior,
-        constraints: list[Constraint],
+        statement: Statement,
         rng: np.random.Generator,
         progressbar: bool,
     ) -> None:
         self._prior, self._progressbar = prior, progressbar
         self._draw_rng, self._search_rng = rng.spawn(2)
         self._sampler = prior.sampler(prior.expressions)
-        model = prior.model
-        dims = {model[name]: dims for name, dims in model.named_vars_to_dims.items()}
-        self.statement = lower(constraints, self._sampler.shapes[1:], Labelling(dims, model.coords))
+        self.statement = statement
 
-        m = len(self.statement.labels)
+        m = sum(int(np.prod(shape)) for shape in self._sampler.shapes[1:])
         cost = self._sampler.cost + 8 * m
         self._spare_draws = SPARE_WORK / cost
         self._max_draws = int(min(MAX_DRAWS, MAX_FEATURE_VALUES / m, MAX_WORK / cost))
         self._drawn = 0
-        self._nodes = Nodes(np.empty((m, 0)), np.empty(0))
+        self._nodes = self._values = Nodes(np.empty((m, 0)), np.empty(0))
+        self._theta = np.empty(0)
 
     def solve(self, tol: float) -> Solution:
         """Draw and fit until every ⟨f⟩ has a standard error under `tol` of its own sd."""
@@ -59,12 +57,15 @@ class ForwardDraws:
             if refit is None or find_escape(self._support, self._nodes.f, refit[0]):
                 raise escape.error(self.statement)
             fit, errors = refit
+        weights = normalised(self._values.log_weights)
+        errors = errors._replace(before=self.statement.statistics(self._values.f, weights))
         return Solution(
             labels=self.statement.labels,
             targets=self.statement.target_texts,
             method="forward draws",
             lam=fit.lam,
             n_draws=self._drawn,
+            nuisance=tuple(self._theta),
             **errors._asdict(),
         )
 
@@ -73,17 +74,22 @@ class ForwardDraws:
         while True:
             self._draw_until(int(min(goal, self._max_draws)))
             n, can_grow = self._drawn, self._drawn < self._max_draws
-            if len(self._nodes.log_weights) == 0:
+            if len(self._values.log_weights) == 0:
                 if not can_grow:
                     raise self._ruled_out()
                 goal = 8 * n
                 continue
 
-            fit = fit_nodes(self._nodes, self._targets, start)
-            if not fit.converged and not searched:
+            theta = None if start is None else self._theta
+            f, _, fit, self._theta = fit_statement(
+                self.statement, self._values, self._targets, start, theta
+            )
+            self._nodes = Nodes(f, self._values.log_weights)
+            if not fit.converged and not searched and self.statement.is_linear:
                 require_attainable(self._support, self.statement, self._targets, self._nodes.f)
                 searched = True
-            unseen = unseen_events(self._support, self.statement, self._targets, self._nodes.f)
+            flat = (np.ptp(f, axis=1) == 0).any()
+            unseen = unseen_events(self._support, self.statement, self._targets, f) if flat else np.empty(0)
             if not fit.converged or len(unseen):
                 # A target beyond n draws needs far more than n to be met accurately.
                 if not can_grow or (n >= self._spare_draws and not len(unseen)):
@@ -104,28 +110,31 @@ class ForwardDraws:
 
     def _draw_until(self, total: int) -> None:
         count = total - self._drawn
-        f, log_weights = [self._nodes.f], [self._nodes.log_weights]
+        f, log_weights = [self._values.f], [self._values.log_weights]
         is_slow = count > 2 * self._spare_draws
         with Progress(transient=True, disable=not (self._progressbar and is_slow)) as progress:
             task = progress.add_task(f"Drawing {count:,} from the prior", total=count)
             for log_weight, *values in self._sampler.batches(count, rng=self._draw_rng):
                 self._prior.require_usable(log_weight)
                 allowed = log_weight > -np.inf
-                batch = stack_features(values)
+                batch = stack_rows(values)
                 f.append(batch if allowed.all() else batch[:, allowed])
                 log_weights.append(log_weight[allowed])
                 self.statement.require_usable(f[-1])
                 progress.advance(task, len(log_weight))
         merged = np.concatenate(log_weights)
-        self._nodes, self._drawn = Nodes(np.hstack(f), merged), total
+        self._values, self._drawn = Nodes(np.hstack(f), merged), total
 
     @property
     def _targets(self) -> Targets:
-        return self.statement.targets(np.median(np.abs(self._nodes.f[:, :1024]), axis=1))
+        values = self._values.f[:, :1024]
+        linear = self.statement.is_linear
+        return self.statement.targets(np.median(np.abs(values), axis=1) if linear else 0.0)
 
-    @cached_property
+    @property
     def _support(self) -> Support:
-        return Support(self._prior, self._search_rng)
+        features = self.statement.tensors(self._theta)
+        return Support(replace(self._prior, expressions=features), self._search_rng)
 
     def _refit_significant(self, fit: Fit, errors: Estimates) -> tuple[Fit, Estimates] | None:
         """Fix at 0 each multiplier within noise of it, if every target then still holds."""
