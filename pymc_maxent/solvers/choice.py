@@ -1,0 +1,49 @@
+"""The solvers that a user can ask for by name."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pymc_maxent.solvers.cg import ConjugateGradients
+from pymc_maxent.solvers.descent import Rule, descend
+from pymc_maxent.solvers.dual import (
+    Array,
+    Nodes,
+    Targets,
+    centre,
+    dual_floor,
+    node_moments,
+    tilt_nodes,
+)
+from pymc_maxent.solvers.fit import Fit, fit_nodes
+from pymc_maxent.solvers.iis import IterativeScaling
+from pymc_maxent.solvers.newton import newton_point
+from pymc_maxent.solvers.table import Table
+
+type Solver = Callable[[Nodes, Targets, Array | None], Fit]
+
+RULES: dict[str, type[Rule]] = {"cg": ConjugateGradients, "iis": IterativeScaling}
+
+
+def solver_named(name: str) -> Solver:
+    """Newton's method, conjugate gradients or improved iterative scaling, on weighted nodes."""
+    if name == "newton":
+        return fit_nodes
+    if not isinstance(name, str) or name not in RULES:
+        raise ValueError(f"solver must be 'newton', 'cg' or 'iis', not {name!r}.")
+    return partial(_descend_on_nodes, RULES[name])
+
+
+def _descend_on_nodes(
+    rule: type[Rule], nodes: Nodes, targets: Targets, start: Array | None = None
+) -> Fit:
+    start = np.zeros(len(nodes.f)) if start is None else start
+    nodes, targets, origin = centre(nodes, targets)
+    table = Table([nodes.f.T], nodes.log_weights)
+    with np.errstate(all="ignore"):
+        end = descend(rule(table, targets), start, dual_floor(nodes, targets))
+        weights = tilt_nodes(nodes, end.lam)[1]
+        # The descent has no use for the Hessian, but a `Fit` carries it for error estimates.
+        whitener = newton_point(end.lam, *node_moments(nodes, weights), targets)[2]
+    return Fit(end.status, end.lam, end.log_z - end.lam @ origin, whitener, weights)
