@@ -7,8 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor import TensorType, TensorVariable
 
 from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.graphs import substitute
@@ -44,16 +43,11 @@ INVERSES: dict[str, tuple[float, float, Callable[[TensorVariable], list[TensorVa
 TOUCHING = {"sqrt", "abs", "sqr", "cosh"}
 UNCHANGED = {"cast", "identity", "viewop", "deepcopyop", "specifyshape", "dimshuffle"}
 # Linear in the first input, where the others are indices or shapes.
-REARRANGING = UNCHANGED | {
-    "neg",
-    "sum",
-    "cumop",
-    "subtensor",
-    "advancedsubtensor",
-    "reshape",
-    "alloc",
-}
+SELECTING = {"dimshuffle", "subtensor", "advancedsubtensor", "reshape", "alloc"}
+REARRANGING = UNCHANGED | SELECTING | {"neg", "sum", "cumop"}
 PRODUCTS = {"mul", "dot"}
+
+type View = Callable[..., TensorVariable] | None
 
 
 class Root(NamedTuple):
@@ -152,55 +146,76 @@ class _Inverter:
             return node.op(*(self.slopes.get(variable, variable) for variable in inputs))
         return None
 
-    def solve(self, expression: Variable, t: TensorVariable, exists: TensorVariable) -> list[Root]:
-        """Where `expression` equals t."""
+    def solve(
+        self, expression: Variable, t: TensorVariable, exists: TensorVariable, view: View = None
+    ) -> list[Root]:
+        """Where `expression` equals t. `view` lays an array of its shape out as t is."""
         if expression not in self.moving:
             return []
         if expression in self.slopes:
-            return [self._linear(self._intercept(expression) - t, self.slopes[expression], exists)]
+            offset, slope = self._line(expression, view)
+            return [self._linear(offset - t, slope, exists)]
         node = expression.owner
         name, inputs = operation_name(node.op), node.inputs
         moving = [variable for variable in inputs if variable in self.moving]
+        if name in ("join", "makevector") or (name in SELECTING and moving == inputs[:1]):
+            return self._parts(node, t, exists, view)
+        view = view and _through(view, lambda a: pt.broadcast_to(a, expression.shape))
         if name == "switch":
-            return self._branches(*inputs, t, exists)
+            return self._branches(inputs, t, exists, view)
         if name == "truediv" and len(moving) == 2 and all(v in self.slopes for v in inputs):
-            (a, b), (da, db) = map(self._intercept, inputs), map(self.slopes.get, inputs)
+            (a, da), (b, db) = (self._line(variable, view) for variable in inputs)
             return [self._linear(a - t * b, da - t * db, exists)]
         if name == "mul" and len(inputs) == 2 and inputs[0] is inputs[1]:
             name, moving = "sqr", moving[:1]
-        if len(moving) > 1 or _truncates(node) or _permutes(node):
+        if len(moving) > 1 or _truncates(node) or not isinstance(expression.type, TensorType):
             raise _NoInverse
-        others = [_float(variable) for variable in inputs if variable is not moving[0]]
+        others = [_seen(_float(v), view) for v in inputs if v is not moving[0]]
         steps = _undo(name, inputs.index(moving[0]), others, t)
-        return [root for u, ok in steps for root in self.solve(moving[0], u, exists & ok)]
+        return [root for u, ok in steps for root in self.solve(moving[0], u, exists & ok, view)]
 
-    def _intercept(self, expression: Variable) -> TensorVariable:
-        return self.at(expression, _float(0))
+    def _line(self, expression: Variable, view: View) -> tuple[TensorVariable, TensorVariable]:
+        return _seen(self.at(expression, _float(0)), view), _seen(self.slopes[expression], view)
 
-    def _linear(
-        self, offset: TensorVariable, slope: TensorVariable, exists: TensorVariable
-    ) -> Root:
-        ok = exists & pt.neq(slope, 0) & ~pt.isinf(offset)
+    def _linear(self, offset: TensorVariable, slope: TensorVariable, ok: TensorVariable) -> Root:
+        ok = ok & pt.neq(slope, 0) & ~pt.isinf(offset)
         value = pt.where(ok, -offset, 0.0) / pt.where(ok, slope, 1.0)
         # Shapes may still mention x.
         return Root(*substitute([value, ok], {self.x: pt.zeros((), dtype=self.x.dtype)}))
 
+    def _parts(self, node: Apply, t: TensorVariable, ok: TensorVariable, view: View) -> list[Root]:
+        """Look through an operation that only moves elements about."""
+        name, found = operation_name(node.op), []
+        if name in SELECTING:
+            inner = _through(view, lambda a: node.op(a, *node.inputs[1:]))
+            return self.solve(node.inputs[0], t, ok, inner)
+        build = node.op if name == "join" else lambda *items: pt.stack(items)
+        zeros = [pt.zeros_like(part, dtype="float64") for part in node.inputs]
+        for i, part in enumerate(node.inputs):
+            inner = _through(view, lambda a, i=i: build(*zeros[:i], _float(a), *zeros[i + 1 :]))
+            found += self.solve(part, t, ok & pt.neq(inner(pt.ones_like(part)), 0), inner)
+        return found
+
     def _branches(
-        self,
-        condition: Variable,
-        yes: Variable,
-        no: Variable,
-        t: TensorVariable,
-        ok: TensorVariable,
+        self, inputs: list[Variable], t: TensorVariable, ok: TensorVariable, view: View
     ) -> list[Root]:
         found = []
-        for branch, is_taken in ((yes, pt.neq(condition, 0)), (no, pt.eq(condition, 0))):
-            for value, exists in self.solve(branch, t, ok):
-                if condition in self.moving and value.ndim > self.x.ndim:
+        condition = _seen(inputs[0], view)
+        for branch, is_taken in zip(inputs[1:], (pt.neq, pt.eq), strict=True):
+            for value, exists in self.solve(branch, t, ok, view):
+                if inputs[0] in self.moving and not all(value.type.broadcastable):
                     raise _NoInverse
-                taken = self.at(is_taken, value) if condition in self.moving else is_taken
-                found.append(Root(value, exists & taken))
+                at = value.sum() if inputs[0] in self.moving else _float(0)
+                found.append(Root(value, exists & is_taken(self.at(condition, at), 0)))
         return found
+
+
+def _through(view: View, first: Callable[..., TensorVariable]) -> Callable[..., TensorVariable]:
+    return lambda a: _seen(first(a), view)
+
+
+def _seen(a: TensorVariable, view: View) -> TensorVariable:
+    return a if view is None else view(a)
 
 
 def _undo(name: str, place: int, others: list[TensorVariable], t: TensorVariable) -> list[Root]:
@@ -272,11 +287,6 @@ def _truncates(node: Apply) -> bool:
     kinds = [np.dtype(getattr(v, "dtype", "O")).kind for v in (node.inputs[0], node.outputs[0])]
     is_lossy = kinds[1] == "b" or (kinds[0] == "f" and kinds[1] != "f")
     return operation_name(node.op) == "cast" and is_lossy
-
-
-def _permutes(node: Apply) -> bool:
-    """Whether a DimShuffle does more than broadcasting would."""
-    return isinstance(node.op, DimShuffle) and not node.op.is_left_expand_dims
 
 
 def _float(value: Variable | float) -> TensorVariable:

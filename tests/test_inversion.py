@@ -70,3 +70,11 @@ def test_gradient_is_right_and_never_nan(at, expected):
 def test_affine_parts():
     assert evaluate(affine_parts(2 * (x + 3) - x / 4, x)) == [6, 1.75]
     assert affine_parts(x * x, x) is None
+
+
+def test_roots_look_through_indexing_and_stacking():
+    rows = pt.exp(x + np.array([1.0, 2, 3]))[[2, 0]][:, None] - np.array([1.0, np.e])
+    stacked = pt.stack([pt.exp(x), pt.sqrt(x)]) - np.array([np.e, 3])
+    table, first, second = evaluate([*roots(rows, x), *roots(stacked, x)])
+    np.testing.assert_allclose(table, [[-3, -2], [-1, 0]], atol=1e-15)
+    np.testing.assert_allclose([first, second], [[1, NAN], [NAN, 9]])
