@@ -1,6 +1,7 @@
 """Copying and evaluating graphs, without touching them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -45,3 +46,10 @@ def shapes_of(
         shapes = substitute([tensor.shape for tensor in unknown], inputs or {})
         found = dict(zip(unknown, evaluate(shapes), strict=True))
     return [tuple(map(int, found.get(tensor, tensor.type.shape))) for tensor in tensors]
+
+
+def as_tensor(value: Any) -> Variable:
+    """A target or multiplier, however it was written, in double precision."""
+    if isinstance(value, Variable) or (isinstance(value, list | tuple) and value):
+        return pt.as_tensor(value).astype("float64")
+    return pt.constant(np.asarray(value, dtype=float), dtype="float64")

@@ -9,10 +9,12 @@ from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.closed_forms.families import FAMILIES, Family, flat, laplace
+from pymc_maxent.constraints.language import Constraint
+from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, NotNormalizableError
-from pymc_maxent.measures.standalone import Standalone
+from pymc_maxent.measures.standalone import Standalone, trace
 from pymc_maxent.measures.feasibility import unattainable
 from pymc_maxent.solvers.dual import Array, Targets, target_term
 from pymc_maxent.solvers.fit import smallest_conflict
@@ -77,7 +79,12 @@ def analytic(prior: TensorVariable, constraints: Callable[[TensorVariable], Any]
     >>> result.solution.lam.round(4), round(result.solution.log_z, 4)
     (array([-0.8473]), 4.0)
     """
-    problem = Standalone(prior, constraints)
+
+    def expectations(x: TensorVariable) -> list[Constraint]:
+        stated = trace(constraints, x)
+        return [as_expectation(constraint, stated) for constraint in stated]
+
+    problem = Standalone(prior, expectations)
     affine = recognise(problem)
     if affine is None:
         raise NotImplementedError(
@@ -93,6 +100,8 @@ def recognise(problem: Standalone) -> Affine | None:
     op = problem.prior.owner.op
     is_standard = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous"))
     if not is_standard or op.name not in FAMILIES or problem.prior.ndim > op.ndim_supp:
+        return None
+    if not problem.statement.is_linear:
         return None
     features = problem.statement.expressions
     with np.errstate(divide="ignore"):
@@ -182,12 +191,13 @@ def _minimise(affine: Affine, targets: Targets) -> Minimum | None:
     if start is None:
         return None
     with np.errstate(all="ignore"):
-        end = minimise(_tilt, _moments, affine, targets, start, -np.inf)
+        end = minimise(tilt_family, _moments, affine, targets, start, -np.inf)
     dual = end.log_z + target_term(targets, end.lam)
     return end._replace(status=INFEASIBLE) if end.status == STALLED and dual < UNBOUNDED else end
 
 
-def _tilt(affine: Affine, lam: Array) -> tuple[float, Array]:
+def tilt_family(affine: Affine, lam: Array) -> tuple[float, Array]:
+    """log Z, leaving out the features' offsets, and the natural parameters."""
     family = affine.family
     eta = family.eta - lam @ affine.loadings
     if not np.all((family.above < eta) & (eta < family.below)):

@@ -65,6 +65,22 @@ class Statement:
         """What a measure evaluates."""
         return [tensor for c in self.constraints for tensor in c.statistic.tensors]
 
+    def take(self, indices: Sequence[int]) -> "Statement":
+        """Some of the constraints alone."""
+        rows = self.rows_of(indices)
+        return Statement(
+            [self.constraints[i] for i in indices],
+            [self.argument_shapes[i] for i in indices],
+            [self.labels[j] for j in rows],
+            *(column[rows] for column in (self.lower, self.upper, self.sigma)),
+        )
+
+    def rows_of(self, indices: Sequence[int]) -> np.ndarray:
+        return np.r_[tuple(self.blocks[i].rows for i in indices)]
+
+    def nuisance_of(self, indices: Sequence[int]) -> np.ndarray:
+        return np.r_[tuple(self.blocks[i].nuisance for i in indices)]
+
     def arguments(self, values: Array) -> Iterator[tuple[Block, list[Array]]]:
         """Each constraint's arguments, cut out of `values`."""
         start = 0

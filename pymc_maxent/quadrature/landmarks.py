@@ -8,9 +8,9 @@ from pymc_maxent.solvers.dual import Array
 MAX_LANDMARKS = 128
 PASSES = 4  # a root of x − 5 reveals those of |x − 5| − 0.001, and so on
 SECTIONS = 128
-LARGEST, LARGEST_COUNT, SMALLEST = 1e300, 2.0**53, 1e-280
+LARGEST, LARGEST_COUNT, SMALLEST = 1e150, 2.0**53, 1e-280
 DISTANCES = np.concatenate(
-    [np.geomspace(1e-270, 1e-20, 26), np.geomspace(1e-19, 1e19, 305), np.geomspace(1e20, 1e290, 28)]
+    [np.geomspace(1e-270, 1e-20, 26), np.geomspace(1e-19, 1e19, 305), np.geomspace(1e20, 1e150, 14)]
 )
 
 

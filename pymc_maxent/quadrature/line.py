@@ -17,10 +17,10 @@ from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.solvers.dual import Array
 
 # What is 0 where an operation jumps, bends or blows up.
-SHARP = {
-    **dict.fromkeys(("gt", "lt", "ge", "le", "eq", "neq"), lambda a, b: [a - b]),
-    **dict.fromkeys(("maximum", "minimum"), lambda a, b: [a - b]),
-    **dict.fromkeys(("abs", "sign", "log", "log2", "log10", "sqrt"), lambda a: [a]),
+JUMPS: dict = dict.fromkeys(("gt", "lt", "ge", "le"), lambda a, b: [a - b]) | {"sign": lambda a: [a]}
+BENDS = {
+    **dict.fromkeys(("eq", "neq", "maximum", "minimum"), lambda a, b: [a - b]),
+    **dict.fromkeys(("abs", "log", "log2", "log10", "sqrt"), lambda a: [a]),
     "clip": lambda a, low, high: [a - low, a - high],
     "log1p": lambda a: [a + 1],
     "truediv": lambda _, b: [b],
@@ -31,7 +31,7 @@ PEAKED = {"sqr": lambda a: [a], "pow": lambda a, _: [a]}
 
 
 def switches_of(
-    outputs: Sequence[Variable], x: Variable, table: dict = SHARP | PEAKED
+    outputs: Sequence[Variable], x: Variable, table: dict = JUMPS | BENDS | PEAKED
 ) -> list[TensorVariable]:
     """Expressions of `x` that change sign wherever `outputs` may stop being smooth."""
     moving, found = {x}, []
@@ -50,13 +50,17 @@ class Curve:
     """Evaluates expressions of a scalar, and their switches, at many points."""
 
     def __init__(
-        self, outputs: Sequence[Variable], x: Variable, parameters: Sequence[Variable]
+        self,
+        outputs: Sequence[Variable],
+        x: Variable,
+        parameters: Sequence[Variable],
+        switches: Sequence[Variable] | None = None,
     ) -> None:
         # As floats, counts cannot wrap around.
         self._dtype = "int64" if integers_needed(list(outputs), [x]) else "float64"
         self._count = len(outputs)
         self._function = Vectorized(
-            [*outputs, *switches_of(outputs, x)],
+            [*outputs, *(switches_of(outputs, x) if switches is None else switches)],
             [x, *parameters],
             [True] + [False] * len(parameters),
             [self._dtype] + [parameter.dtype for parameter in parameters],

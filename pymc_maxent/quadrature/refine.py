@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_maxent.quadrature.panels import Panels
+from pymc_maxent.quadrature.panels import HUGE, Panels
 from pymc_maxent.quadrature.rules import ORDER, hidden_peaks
 from pymc_maxent.solvers.dual import EPSILON, Array
 
@@ -41,8 +41,8 @@ class Integral(NamedTuple):
 
 def log_tilted(panels: Panels, f: Array, lam: Array) -> Array:
     """The tilted log density in each panel's own coordinate, up to log Z."""
-    exponent = np.tensordot(lam, np.where(panels.usable, f, 0.0), 1)
-    return panels.log_density - np.nan_to_num(exponent, nan=0.0)
+    usable = np.all(np.abs(f) < HUGE, axis=0)
+    return np.where(usable, panels.log_density - np.tensordot(lam, f, 1), -np.inf)
 
 
 def integrate(
@@ -58,9 +58,9 @@ def integrate(
     A feature that is not `needed` has its accuracy ignored if its expectation does not converge.
     """
     cells = panels.cells
-    inside = panels.usable if inside is None else inside
-    far = np.zeros_like(inside) if rim is None else rim
     everywhere = log_tilted(panels, f, lam)
+    inside = np.isfinite(everywhere) & (True if inside is None else inside)
+    far = np.zeros_like(inside) if rim is None else rim
     log_weights = np.where(inside, everywhere + cells.log_rule, -np.inf)
     weights = np.exp(log_weights - log_weights.max())
     log_z = log_weights.max() + np.log(weights.sum())

@@ -19,7 +19,9 @@ from pymc_maxent.measures.standalone import Standalone
 from pymc_maxent.quadrature.line import Line
 from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
 from pymc_maxent.quadrature.survey import Survey
-from pymc_maxent.solvers.dual import Array
+from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.solvers.choice import solver_named
+from pymc_maxent.solvers.dual import Array, Nodes
 from pymc_maxent.solvers.solution import Solution
 
 
@@ -77,18 +79,36 @@ def solve(
     >>> solution.lam.round(6), round(solution.expect(lambda x: x > 5), 4)
     (array([-0.537584]), 0.1359)
     """
+    solver_named(solver)
     problem = Standalone(prior, constraints)
     if problem.x.ndim:
         raise ValueError(
             f"solve takes one scalar variable, but this prior has shape {problem.x.type.shape}. "
             "Use analytic for MvNormal and Dirichlet, or put it in a model and use ConstraintUpdate."
         )
+    return solve_standalone(problem, solver)
+
+
+def solve_standalone(problem: Standalone, solver: str = "newton") -> ExactSolution:
     statement = problem.statement
     survey = survey_of(problem, statement.expressions)
     survey.require_usable(statement)
     with np.errstate(all="ignore"):
-        solution = summarise(survey, statement, solve_line(survey, statement))
+        exact = solve_line(survey, statement)
+        if solver != "newton":
+            exact = _solved_again(exact, statement, solver)
+        solution = summarise(survey, statement, exact)
     return ExactSolution(**vars(solution), problem=problem)
+
+
+def _solved_again(exact: Exact, statement: Statement, solver: str) -> Exact:
+    """Find λ afresh, by another solver, on the nodes that carry the tilted mass."""
+    kept = exact.integral.weights > 1e-17
+    nodes = Nodes(exact.f[:, kept], exact.panels.log_weights[kept])
+    fit = solver_named(solver)(nodes, statement.targets(), None)
+    if not fit.converged:
+        raise ConvergenceError(f'solver="{solver}" did not reach {statement.quote()}. Use "newton".')
+    return exact._replace(lam=fit.lam, integral=exact.integral._replace(log_z=fit.log_z))
 
 
 def survey_of(problem: Standalone, expressions: Sequence[Variable]) -> Survey:
@@ -107,7 +127,7 @@ def summarise(survey: Survey, statement: Statement, exact: Exact) -> Solution:
     panels, weights = exact.panels, exact.integral.weights
     kept = weights > 0
     weights, after = weights[kept], exact.integral.mean
-    converges = exact.integral.at_rim[1:] == 0
+    converges = exact.integral.at_rim[1:] < 1e-7
     sd = np.sqrt((exact.f[:, kept] - after[:, None]) ** 2 @ weights)
     kl: Array = weights @ (np.log(weights) - panels.log_weights[kept])
     is_untouched = survey.panels.line.is_normalised and not exact.lam.any()
@@ -120,7 +140,7 @@ def summarise(survey: Survey, statement: Statement, exact: Exact) -> Solution:
         before=survey.before(statement),
         after=np.where(converges, after, np.nan),
         sd=np.where(converges, sd, np.inf),
-        kl=float(kl),
+        kl=max(0.0, float(kl)) if panels.line.is_normalised else float(kl),
         nuisance=tuple(exact.theta),
     )
     return replace(solution, log_z=0.0, kl=0.0) if is_untouched else solution

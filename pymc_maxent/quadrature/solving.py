@@ -92,7 +92,7 @@ class _Windows:
                 continue
             fitted, integral = self._settle(window)
             if integral is None:
-                if failure is None and window < WINDOWS[3]:
+                if failure is None and window < WINDOWS[3 if self.statement.is_linear else 1]:
                     continue
                 raise failure or self._unsolved(fitted)
             f, needed = self.f, self._needed(self.lam)
@@ -111,7 +111,7 @@ class _Windows:
             for lam in (self.lam, self._without_noise(f, integral)):
                 beyond = self._beyond(f, lam, level, window, integral)
                 if not beyond.any():
-                    return self._accept(f, lam, fitted, level <= window)
+                    return self._accept(lam, fitted)
             failure, previous = self._escaping(f, beyond, integral), None
         raise failure or self._unsolved(None)
 
@@ -173,7 +173,9 @@ class _Windows:
             )
             nodes = Nodes(self.panels.values[:, inside], log_weights)
             fitted = fit_statement(self.statement, nodes, self.targets, start, self.theta)
-            if np.isfinite(fitted.fit.lam).all() and np.isfinite(fitted.theta).all():
+            if not (fitted.fit.converged or self.statement.is_linear or stalls):
+                stalls = 5  # each failure of a nonlinear fit has already tried many linear ones
+            if np.isfinite(fitted.fit.lam).all() and (fitted.fit.converged or not len(self.theta)):
                 self.lam, self.theta = fitted.fit.lam, fitted.theta
             f, needed = self.f, self._needed(self.lam)
             integral = integrate(self.panels, f, self.lam, needed, inside, self.level(f) > window / RIM)
@@ -201,22 +203,26 @@ class _Windows:
         log_weights = log_tilted(self.panels, f, lam) + self.panels.cells.log_rule - on.log_z
         needed = self._needed(lam)
         distance = np.abs(f - on.mean[:, None, None])[needed] / self.unit[needed, None, None]
-        matters = log_weights + np.log1p(distance.max(axis=0, initial=0)) > np.log(NEGLIGIBLE)
+        matters = log_weights + np.log1p(np.fmin(distance, HUGE).max(axis=0, initial=0)) > np.log(NEGLIGIBLE)
         return np.where(matters & (level > window), np.exp(log_weights.clip(-600, 0)), 0.0)
 
-    def _accept(self, f: Array, lam: Array, fitted: Fitted, inside: np.ndarray) -> Exact:
-        integral = integrate(self.panels, f, lam, self._needed(lam), inside)
+    def _accept(self, lam: Array, fitted: Fitted) -> Exact:
+        """Check the answer on every node, with no window."""
+        refiner, targets = Refiner(self.panels), self.targets
+        while refiner.improves(integral := integrate(self.panels, self.f, lam, self._needed(lam))):
+            pass
+        f, mean = self.f, integral.mean - targets.sigma**2 * lam
+        deviation = np.abs(np.where(integral.weights > 0, f - integral.mean[:, None, None], 0))
+        allowed = 1e-5 * np.tensordot(deviation, integral.weights, 2) + 1e-13 * np.abs(mean)
+        if np.any(np.abs(mean - mean.clip(targets.lower, targets.upper)) > allowed):
+            raise self._unsolved(None)
         if not integral.is_accurate:
             raise ConvergenceError(
                 f"Quadrature cannot vouch for {self.statement.quote()}: its error stays near "
                 f"{max(integral.error, integral.rounding):.0e}. Look for a feature that oscillates "
-                "or jumps without end, or that floating point cannot resolve, and centre or smooth it."
+                "without end, or that floating point cannot resolve, and centre or smooth it."
             )
-        unchecked = integrate(self.panels, f, lam, self._needed(lam)).at_rim[1:] > NEGLIGIBLE
-        at_rim = np.append(0.0, unchecked & ~self._needed(lam))
-        return Exact(
-            self.panels, f, lam, self.theta, integral._replace(at_rim=at_rim), fitted.fit.whitener
-        )
+        return Exact(self.panels, f, lam, self.theta, integral, fitted.fit.whitener)
 
     def _escaping(self, f: Array, weights: Array, integral: Integral) -> MaxEntError:
         """The error for a tilt that has these weights where it should have none."""
@@ -247,6 +253,10 @@ class _Windows:
         if fitted and not self.statement.is_linear and fitted.fit.status in (INFEASIBLE, ON_EDGE):
             everything = list(range(len(self.lam)))
             return unattainable(self.statement, self.targets, everything, INFEASIBLE)
+        f, targets = self.f[:, self.panels.usable], self.targets
+        outside = (targets.upper < f.min(axis=1)) | (targets.lower > f.max(axis=1))
+        for j in np.flatnonzero(outside & (targets.sigma == 0) & self.statement.is_expectation):
+            return unattainable(self.statement, targets, [int(j)], INFEASIBLE, f)
         return ConvergenceError(
             f"The solver could not reach {self.statement.quote()}. It is on the edge of what is "
             "attainable, or too near it for floating point. Move the target inwards."

@@ -6,6 +6,7 @@ per level. So kernels are compiled alone and reached by symbol, as a C library's
 
 import ctypes
 import inspect
+import sys
 from collections.abc import Callable
 from hashlib import sha256
 from types import ModuleType
@@ -25,7 +26,6 @@ from pymc_maxent.solvers.dual import Array, Nodes
 OPTIONS = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 VECTOR, MATRIX = types.float64[::1], types.float64[:, ::1]
 
-_sources = [inspect.getsource(inspect.getmodule(lambda: None))]  # type: ignore[arg-type]
 _replaced: set[Callable] = set()
 _alive: dict[str, Any] = {}
 
@@ -44,7 +44,6 @@ def instead_of(function: Callable) -> Callable[[Callable], Callable]:
 def make_callable(*modules: ModuleType) -> None:
     """Let compiled code call every function of these modules."""
     for module in modules:
-        _sources.append(inspect.getsource(module))
         for _, function in inspect.getmembers(module, inspect.isfunction):
             if function.__module__ == module.__name__ and function not in _replaced:
                 register_jitable(**OPTIONS)(function)
@@ -52,8 +51,9 @@ def make_callable(*modules: ModuleType) -> None:
 
 def kernel(function: Callable, *arguments: types.Type) -> tuple[Callable, str]:
     """Compile or load `function`. Returns a stand-in for compiled callers, and its cache key."""
-    source = inspect.getsource(inspect.getmodule(function))  # type: ignore[arg-type]
-    name = f"{function.__name__}_{sha256(''.join([*_sources[:3], source]).encode()).hexdigest()}"
+    modules = (dual, newton, sys.modules[__name__], sys.modules[function.__module__])
+    source = "".join(map(inspect.getsource, modules))
+    name = f"{function.__name__}_{sha256(source.encode()).hexdigest()}"
     if name not in _alive:
         names = ", ".join(inspect.signature(function).parameters)
         cached = compile_numba_function_src(

@@ -153,7 +153,7 @@ def solve_multipliers(
 class ImportBackend(GraphRewriter):
     """Registers an Op's backend when a graph first needs it, as Numba and JAX import slowly."""
 
-    def __init__(self, op_type: type[Op], module: str) -> None:
+    def __init__(self, op_type: type[Op] | tuple[type[Op], ...], module: str) -> None:
         self.op_type, self.module = op_type, module
 
     def apply(self, fgraph: FunctionGraph) -> None:

@@ -1,6 +1,8 @@
 """`ConstraintUpdate`: a model goes in, and the model that meets the constraints comes out."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -12,22 +14,23 @@ from pymc.util import RandomState
 from pytensor.graph import Variable
 
 from pymc_maxent.constraints.language import Constraint, as_constraints
-from pymc_maxent.constraints.lowering import symbolic_parts
-from pymc_maxent.diagnostics.check import CheckReport, check_draws, report_fitted
-from pymc_maxent.diagnostics.features import features_of
-from pymc_maxent.measures.forward import ForwardDraws
-from pymc_maxent.measures.prior import Prior
+from pymc_maxent.diagnostics import storage
+from pymc_maxent.diagnostics.check import CheckReport, check_record
+from pymc_maxent.diagnostics.record import Record
+from pymc_maxent.jumps import sample_with_jumps, soften_jumps
+from pymc_maxent.measures.escalation import solve_on_draws
+from pymc_maxent.predictive import integrate_out
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update import roles
 from pymc_maxent.update.guards import require_fresh
-from pymc_maxent.update.model_edits import copy_with_tilt
+from pymc_maxent.update.plan import Plan
 from pymc_maxent.update.prior_draws import draw_prior
 
 
 class ConstraintUpdate:
-    """Update a model's prior so that it has given expectations, and change nothing else.
+    """Update a model so that it has given expectations, and change nothing else.
 
-    The new prior is p(u) = p0(u) · exp(−λ·f(u)) / Z, the closest to the old one in KL divergence
+    The result is p(u) = p0(u) · exp(−λ·f(u)) / Z, the closest to the old one in KL divergence
     among all that meet the constraints. λ is solved for when the update is made.
 
     Parameters
@@ -35,22 +38,31 @@ class ConstraintUpdate:
     model : pm.Model
         The model to update. It is left untouched.
     constraints : list of constraints
-        Statements made with `E` and `P` about any expressions of the model's free variables.
-    on : "prior", optional
-        Says that the constraints hold before the data. A model with data requires it.
+        Statements made with `E`, `P`, `Var` and the like, about any expressions of the model's free variables.
+    on : {"prior", "posterior"}, optional
+        Whether the constraints hold before the data or together with them. A model with data
+        must say which.
     tol : float, default 0.01
-        The largest standard error allowed in each ⟨f⟩, in standard deviations of f.
+        The largest standard error allowed in each ⟨f⟩, in standard deviations of f, on routes
+        that use draws.
     random_seed : int or Generator, optional
         The same seed gives the same λ.
     progressbar : bool, default True
         Whether long solves and `sample` show their progress.
+    solution : Solution or DataTree, optional
+        An earlier solution for the same model and constraints, to be used without solving.
+    idata : DataTree, optional
+        Draws of the original model that you already have, to serve as the first round.
+    max_draws : int, optional
+        A cap on the draws that the solve may take.
     potentials : dict, optional
         "prior" or "likelihood" for each `pm.Potential` of the model, by name.
 
     Attributes
     ----------
     model : pm.Model
-        A copy of the model, with a Potential that adds −λ·f − log Z.
+        A copy of the model. A lone variable with fixed parameters gets a tilted distribution, and
+        any other tilt is a Potential that adds −λ·f − log Z.
     solution : Solution
         λ, log Z, the KL divergence, and their errors.
 
@@ -61,7 +73,7 @@ class ConstraintUpdate:
     NotNormalizableError
         If some do, but no exponential tilt of the prior does.
     ConvergenceError
-        If draws from the prior cannot reach the targets to within `tol`.
+        If the targets cannot be reached to within `tol`.
 
     Examples
     --------
@@ -76,6 +88,7 @@ class ConstraintUpdate:
 
     model: pm.Model
     solution: Solution
+    parts: Record
 
     def __init__(
         self,
@@ -86,34 +99,60 @@ class ConstraintUpdate:
         tol: float = 0.01,
         random_seed: RandomState = None,
         progressbar: bool = True,
+        solution: Solution | xr.DataTree | None = None,
+        idata: xr.DataTree | None = None,
+        max_draws: int | None = None,
         potentials: Mapping[str | Variable, roles.Role] | None = None,
     ) -> None:
-        if not isinstance(model, BaseModel):
-            raise TypeError(f"ConstraintUpdate takes a pm.Model first, not a {type(model).__name__}.")
-        if model.parent is not None:
-            raise ValueError("This model is nested in another. Update the outermost, model.root.")
-        if not (isinstance(tol, Real) and 0 < tol <= 0.5):
-            raise ValueError(f"tol must be above 0 and at most 0.5 standard deviations, not {tol!r}.")
-        constraints = as_constraints(constraints)
-        roles.require_own_expressions(model, constraints)
+        _require_sound_arguments(model, tol, max_draws)
+        stated = as_constraints(constraints)
+        stated = integrate_out(model, stated) if all(c.statistic.is_symbolic for c in stated) else stated
+        roles.require_own_expressions(model, stated)
         known = roles.classify_potentials(model, potentials or {})
-        roles.require_timing(on, roles.has_data(model, known))
+        has_data = roles.has_data(model, known)
+        roles.require_timing(on, has_data)
+        on = "posterior" if on == "posterior" and has_data else "prior"
 
-        features = [constraint.statistic.feature for constraint in constraints]
-        prior = Prior.of(model, features, roles.prior_potentials(model, known))
-        draws = ForwardDraws(prior, constraints, np.random.default_rng(random_seed), progressbar)
-        self.solution = draws.solve(tol)
+        plan = Plan(model, stated, known, with_data=on == "posterior")
+        fingerprint = storage.fingerprint(model, plan.statement, on)
+        solving_rng, jump_rng = np.random.default_rng(random_seed).spawn(2)
+        if solution is None:
+            on_draws = partial(
+                solve_on_draws,
+                tol=tol,
+                rng=solving_rng,
+                progressbar=progressbar,
+                first_round=idata,
+                max_draws=max_draws,
+            )
+            solution = replace(plan.solve(on_draws), fingerprint=fingerprint)
+        else:
+            solution = solution if isinstance(solution, Solution) else Solution.from_datatree(solution)
+            storage.require_match(solution, fingerprint)
 
-        targets = symbolic_parts([(c.lower, c.upper, c.sigma) for c in constraints])
-        self.model, self._features = copy_with_tilt(
-            model, features, [*prior.potentials, *targets], draws.statement, self.solution, known
+        new = plan.apply(solution, partial(soften_jumps, rng=jump_rng))
+        self.model, self.solution, self._progressbar = new.model, solution, progressbar
+        self.parts = Record(
+            original=model,
+            statement=plan.statement,
+            solution=solution,
+            on=on,
+            has_data=has_data,
+            fingerprint=fingerprint,
+            **new._asdict(),
         )
-        self._progressbar = progressbar
 
     def sample(self, draws: int = 1000, **kwargs: Any) -> xr.DataTree:
-        """Sample the updated model's posterior. Takes the arguments of `pm.sample`."""
-        with self.model:
-            return pm.sample(draws, **{"progressbar": self._progressbar, **kwargs})
+        """Sample the updated model, and store the solution beside the draws as the group `maxent`.
+
+        Takes the arguments of `pm.sample`.
+        """
+        kwargs = {"progressbar": self._progressbar, **kwargs}
+        if self.parts.tilt_name is None:
+            idata = pm.sample(draws, model=self.model, **kwargs)
+        else:
+            idata = sample_with_jumps(self.model, self.parts.tilt_name, draws, **kwargs)
+        return storage.annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
 
     def sample_prior_predictive(
         self,
@@ -126,52 +165,62 @@ class ConstraintUpdate:
     ) -> Any:
         """Draw from the updated prior, and simulate data from it.
 
-        This stands in for `pm.sample_prior_predictive`, which cannot see the tilt, and its
+        This stands in for `pm.sample_prior_predictive`, which cannot see a Potential, and its
         arguments and result are the same.
         """
         if not isinstance(draws, Integral) or draws < 1:
             raise ValueError(f"draws must be a positive integer, not {draws!r}.")
+        if self.parts.on == "posterior":
+            raise ValueError(
+                'With on="posterior" the multipliers depend on the data, so there is no updated '
+                "prior. Call pm.sample_prior_predictive on the original model."
+            )
         model = self.model
+        require_fresh(model.potentials)
         if var_names is None:
             var_names = [variable.name for variable in model.basic_RVs + model.deterministics]
         names = [var_names] if isinstance(var_names, str) else list(var_names)
         if unknown := [name for name in names if name not in model]:
             raise ValueError(f"The model has no variables named {unknown}.")
         outputs = [model[name] for name in names]
-        potentials = roles.prior_potentials(model, roles.classify_potentials(model, {}))
+        potentials = roles.prior_potentials(model, self.parts.roles)
         values = draw_prior(model, potentials, outputs, draws, np.random.default_rng(random_seed))
         prior = {output.name: value for output, value in zip(outputs, values, strict=True)}
         if not return_inferencedata:
             return prior
         return pm.to_inference_data(prior=prior, **{"model": model, **(idata_kwargs or {})})
 
+    def compute_log_prior(self, idata: xr.DataTree) -> xr.DataTree:
+        """Add the group `log_prior` with the tilt in it, which `pm.compute_log_prior` leaves out."""
+        return storage.compute_log_prior(self.parts, idata)
+
     def check(self, idata: xr.DataTree) -> CheckReport:
         """Test whether draws meet the constraints, allowing for Monte Carlo error.
 
-        Without data, this tests the `posterior` group, or else the `prior` group. With data, only
-        the `prior` group has to meet them, and the report shows where the posterior went.
+        Constraints on the prior of a model with data are tested on the `prior` group only, and the
+        report shows where the posterior went.
 
         Returns
         -------
         CheckReport
             The verdict as `.ok`, and one row per constraint as `.table`.
         """
-        groups = [name for name in ("posterior", "prior") if name in getattr(idata, "children", ())]
-        if not groups:
-            raise ValueError(
-                "check takes a DataTree with a posterior or prior group, as from update.sample() "
-                "or update.sample_prior_predictive()."
-            )
         require_fresh(self.model.potentials)
-        f = {name: features_of(self.model, self._features, idata[name]) for name in groups}
-        known = roles.classify_potentials(self.model, {})
-        if "posterior" not in f or not roles.has_data(self.model, known):
-            return check_draws(self.solution, f[groups[0]], groups[0])
-        prior_report = check_draws(self.solution, f["prior"], "prior") if "prior" in f else None
-        return report_fitted(self.solution, f["posterior"], prior_report)
+        return check_record(self.parts, idata)
 
     def __repr__(self) -> str:
         return f"ConstraintUpdate. {self.solution!r}"
 
     def _repr_html_(self) -> str:
         return self.solution._repr_html_()
+
+
+def _require_sound_arguments(model: Any, tol: Any, max_draws: Any) -> None:
+    if not isinstance(model, BaseModel):
+        raise TypeError(f"ConstraintUpdate takes a pm.Model first, not a {type(model).__name__}.")
+    if model.parent is not None:
+        raise ValueError("This model is nested in another. Update the outermost, model.root.")
+    if not (isinstance(tol, Real) and 0 < float(tol) <= 0.5):
+        raise ValueError(f"tol must be above 0 and at most 0.5 standard deviations, not {tol!r}.")
+    if max_draws is not None and not (isinstance(max_draws, Real) and float(max_draws) >= 1):
+        raise ValueError(f"max_draws must be a positive number, not {max_draws!r}.")

@@ -1,60 +1,81 @@
-"""Copy a model and add the tilt to the copy."""
+"""Copy a model, and put the tilt into the copy."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model, Potential
-from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
+from pymc.distributions.transforms import _default_transform
+from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph
 from pymc.pytensorf import find_rng_nodes
 from pytensor.compile import SharedVariable
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import FunctionGraph, Variable, ancestors
 from pytensor.tensor.random.type import RandomType
 
-from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.graphs import substitute
-from pymc_maxent.solvers.solution import Solution
+from pymc_maxent.solvers.dual import Array
 from pymc_maxent.update.guards import NoForwardDraws, solved_for
 from pymc_maxent.update.roles import Role
 
 TILT_NAME = "maxent_tilt"
 
 
+class Tilt(NamedTuple):
+    """What a Potential has to add: −λ·f − log Z."""
+
+    features: Sequence[Variable]
+    lam: Sequence[Array]
+    log_z: float
+    solved_from: Sequence[Variable]
+    """Whatever else λ depends on."""
+
+
+def shared_inputs(outputs: Sequence[Variable]) -> list[SharedVariable]:
+    inputs = (v for v in ancestors(outputs) if isinstance(v, SharedVariable))
+    return [variable for variable in inputs if not isinstance(variable.type, RandomType)]
+
+
+def unused_tilt_name(model: Model) -> str:
+    names = (TILT_NAME + (f"_{i}" if i > 1 else "") for i in count(1))
+    return next(name for name in names if name not in model)
+
+
 def copy_with_tilt(
     model: Model,
-    features: Sequence[Variable],
-    solved_from: Sequence[Variable],
-    statement: Statement,
-    solution: Solution,
+    swaps: Mapping[Variable, Variable],
+    tilt: Tilt | None,
     roles: Mapping[str, Role],
+    carried: Sequence[Variable],
 ) -> tuple[Model, list[Variable]]:
-    """A new model whose log density has −λ·f − log Z added, and `features` in that model.
+    """A new model with some variables' distributions swapped, and a Potential for any other tilt.
 
-    `solved_from` lists whatever else λ depends on: prior Potentials and symbolic targets.
+    Also returns the `carried` expressions in terms of the new model.
     """
-    data = [
-        variable
-        for variable in ancestors([*features, *solved_from])
-        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
-    ]
-    constants = pt.constant(np.append(solution.lam, solution.log_z))
+    if tilt is None:
+        return _copy(model, swaps, [], carried)
+    constants = pt.constant(np.concatenate([*map(np.ravel, tilt.lam), [tilt.log_z]]), dtype="float64")
+    data = shared_inputs([*tilt.features, *tilt.solved_from])
     constants = solved_for(constants, data, list(roles.items()))
-    tilt, start = -constants[-1], 0
-    for feature, lam in zip(features, statement.split(solution.lam), strict=True):
+    term, start = -constants[-1], 0
+    for feature, lam in zip(tilt.features, tilt.lam, strict=True):
         if lam.any():
             own = constants[start : start + lam.size].reshape(lam.shape) if lam.ndim else constants[start]
-            tilt -= (own * feature).sum()
+            term -= (own * feature).sum()
         start += lam.size
-
-    new_model, (tilt, *features) = _copy(model, [tilt, *features])
-    names = (TILT_NAME + (f"_{i}" if i > 1 else "") for i in count(1))
-    Potential(next(name for name in names if name not in new_model), tilt, model=new_model)
-    return new_model, features
+    new_model, (term, *results) = _copy(model, swaps, [term], carried)
+    Potential(unused_tilt_name(model), term, model=new_model)
+    return new_model, results
 
 
-def _copy(model: Model, expressions: Sequence[Variable]) -> tuple[Model, list[Variable]]:
-    """Copy a model and expressions of it, and bar forward draws of what those depend on."""
+def _copy(
+    model: Model,
+    swaps: Mapping[Variable, Variable],
+    guarded: Sequence[Variable],
+    carried: Sequence[Variable],
+) -> tuple[Model, list[Variable]]:
+    """Copy a model and expressions of it, and bar forward draws of what `guarded` depend on."""
     # fgraph_from_model refuses initial values, so it gets a view of the model without them.
     view = object.__new__(type(model))
     view.__dict__.update(model.__dict__, rvs_to_initial_values={})
@@ -64,10 +85,12 @@ def _copy(model: Model, expressions: Sequence[Variable]) -> tuple[Model, list[Va
     symbolic = {name: v for name, v in initvals.items() if isinstance(v, Variable)}
     shared = [v for v in memo if isinstance(v, SharedVariable)]
     copied = {variable: memo[variable] for variable in (*shared, *model.named_vars.values())}
-    first = len(fgraph.outputs)
+    first, expressions = len(fgraph.outputs), [*guarded, *carried]
     for expression in substitute([*expressions, *symbolic.values()], copied):
         fgraph.add_output(expression, import_missing=True)
-    for rng in find_rng_nodes(fgraph.outputs[first : first + len(expressions)]):
+    for rv, dist in swaps.items():
+        _swap(fgraph, memo[rv], dist)
+    for rng in find_rng_nodes(fgraph.outputs[first : first + len(guarded)]):
         if not any(isinstance(node.op, NoForwardDraws) for node, _ in fgraph.clients[rng]):
             fgraph.replace(rng, NoForwardDraws()(rng))
 
@@ -78,3 +101,16 @@ def _copy(model: Model, expressions: Sequence[Variable]) -> tuple[Model, list[Va
     for name, initval in initvals.items():
         new_model.set_initval(new_model[name], initval)
     return new_model, results[: len(expressions)]
+
+
+def _swap(fgraph: FunctionGraph, variable: Variable, dist: Variable) -> None:
+    """Give a free variable another distribution. A transform that the user chose stays."""
+    op, (old, value) = variable.owner.op, variable.owner.inputs
+    transform = op.transform
+    if type(transform) is type(_default_transform(old.owner.op, old)):
+        transform = _default_transform(dist.owner.op, dist)
+        name = op.name if transform is None else f"{op.name}_{transform.name}__"
+        value = value if name == value.name else value.type(name=name)
+        value.tag.transform = transform
+    new = model_free_rv(dist, value, transform, op.name, *op.dims)
+    fgraph.replace(variable, new, import_missing=True)

@@ -22,7 +22,7 @@ def classify_potentials(model: Model, stated: Mapping[str | Variable, Role]) -> 
         upstream = list(ancestors([potential], blockers=model.basic_RVs))
         marks = [v.owner.op for v in upstream if v.owner and isinstance(v.owner.op, SolvedFor)]
         for mark in marks:
-            roles |= {**dict(mark.roles), potential.name: "prior"}  # type: ignore[dict-item]
+            roles |= {potential.name: "prior", **dict(mark.roles)}  # type: ignore[dict-item]
         if not marks and set(model.observed_RVs).intersection(upstream):
             roles[potential.name] = "likelihood"
 
@@ -63,12 +63,8 @@ def require_timing(on: str | None, with_data: bool) -> None:
     if with_data and on is None:
         raise ValueError(
             'This model has data, so say when the constraints hold. Pass on="prior" if they '
-            "describe what you knew before the data, which may then move the expectations."
-        )
-    if with_data and on == "posterior":
-        raise NotImplementedError(
-            'Constraints that hold together with the data (on="posterior") are not supported. '
-            'Pass on="prior" if they describe what you knew before the data.'
+            "describe what you knew before the data, which may then move the expectations, or "
+            'on="posterior" if they must hold together with the data.'
         )
 
 
@@ -77,11 +73,17 @@ def require_own_expressions(model: Model, constraints: list[Constraint]) -> None
     own = set(model.basic_RVs)
     for constraint in constraints:
         statistic = constraint.statistic
-        for variable in ancestors([statistic.expression], blockers=own):
+        if not statistic.is_symbolic:
+            raise ValueError(
+                f"{statistic.name} has no random variable in it. Write it in terms of the model's "
+                "free variables, or use reweight for draws that you already have."
+            )
+        for variable in ancestors(statistic.arguments, blockers=own):
             if variable not in own and _is_foreign(variable):
                 raise ValueError(_foreign_message(model, statistic.name, variable))
-        _require_no_observed(model, statistic.expression, statistic.name)
-        if own.isdisjoint(ancestors([statistic.expression])):
+        for argument in statistic.arguments:
+            _require_no_observed(model, argument, statistic.name)
+        if own.isdisjoint(ancestors(statistic.arguments)):
             raise ValueError(
                 f"{statistic.name} has no random variable in it, so no update can change it. "
                 "Write it in terms of the model's free variables."
@@ -120,5 +122,6 @@ def _require_no_observed(model: Model, expression: Variable, where: str) -> None
         if rv in upstream:
             raise ValueError(
                 f"{where} depends on the observed variable {rv.name!r}, which a model replaces by "
-                "its data. Constrain an expression of its parameters instead, such as its mean."
+                f"its data. For a future observation write predictive({rv.name}), or else constrain "
+                "an expression of its parameters."
             )

@@ -1,0 +1,1 @@
+"""Tilted distributions as PyMC random variables."""

@@ -1,0 +1,156 @@
+"""The exact route: constraints on one variable whose parameters are fixed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, ancestors
+from pytensor.tensor import TensorType, TensorVariable
+
+from pymc_maxent.closed_forms.analytic import Affine, recognise, solve_closed_form, tilt_family
+from pymc_maxent.constraints.language import Constraint
+from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.distributions.template import map_parameters, one_element
+from pymc_maxent.distributions.tilted import Tilted
+from pymc_maxent.errors import MaxEntError
+from pymc_maxent.graphs import evaluate, shapes_of, substitute
+from pymc_maxent.measures.prior import Prior
+from pymc_maxent.measures.standalone import Standalone
+from pymc_maxent.quadrature.solve import solve_standalone
+from pymc_maxent.solvers.dual import Array
+from pymc_maxent.solvers.solution import Solution
+from pymc_maxent.update.groups import joined
+
+MAX_ELEMENTS = 200  # each takes a quadrature of its own
+
+
+class OneVariable:
+    """A scalar, an array of independent scalars, or a vector with a closed form."""
+
+    def __init__(self, prior: Prior, statement: Statement) -> None:
+        (self.rv,), self.statement = prior.variables, statement
+        (self.shape,) = shapes_of([self.rv])
+
+    @classmethod
+    def of(cls, prior: Prior, statement: Statement) -> "OneVariable | None":
+        if len(prior.variables) > 1 or prior.potentials:
+            return None
+        if not isinstance(prior.variables[0].type, TensorType):
+            return None
+        try:
+            route = cls(prior, statement)
+            is_exact = route.rv.ndim == 0 or route._is_elementwise or route._affine is not None
+            return route if is_exact and route._dist is not None else None
+        except NotImplementedError:  # no density, or none that can be rebuilt
+            return None
+
+    @cached_property
+    def _dist(self) -> TensorVariable:
+        return map_parameters(self.rv, lambda parameter, _: _present(parameter))
+
+    @cached_property
+    def _is_elementwise(self) -> bool:
+        scalar = pt.scalar(dtype=self.rv.dtype)
+        return (
+            self.rv.owner.op.ndim_supp == 0
+            and 0 < self.rv.ndim
+            and prod(self.shape) <= MAX_ELEMENTS
+            and all(block.shape == self.shape for block in self.statement.blocks)
+            and all(
+                one_element(expression, self.rv, lambda v: v, scalar) is not None
+                for expression in self.statement.expressions
+            )
+        )
+
+    @cached_property
+    def _problem(self) -> Standalone:
+        def rewritten(x: Variable, expression: Variable) -> Variable:
+            return substitute([expression], {self.rv: x.astype(self.rv.dtype) if x.ndim else x})[0]
+
+        return _standalone(self._dist, self.statement, rewritten, self.rv.name)
+
+    @cached_property
+    def _affine(self) -> Affine | None:
+        is_one = self.rv.ndim == self.rv.owner.op.ndim_supp
+        return recognise(self._problem) if is_one else None
+
+    def solve(self) -> Solution:
+        if self._is_elementwise:
+            places = enumerate(np.ndindex(self.shape))
+            return joined(self.statement, [self._solve_element(*place) for place in places])
+        if self._affine is not None:
+            try:
+                return solve_closed_form(self._affine, self.statement).solution
+            except MaxEntError:
+                if self.rv.ndim:
+                    raise
+                # Quadrature tells better why a scalar has no answer.
+        return solve_standalone(self._problem)
+
+    def _solve_element(self, index: int, at: tuple) -> tuple[np.ndarray, np.ndarray, Solution]:
+        whole, size = self.statement, prod(self.shape)
+        rows = np.arange(index, len(whole.labels), size)
+
+        def pick(value: Variable, core_ndim: int = 0) -> Variable:
+            (data,) = evaluate([value])
+            core = data.shape[data.ndim - core_ndim :]
+            return pt.constant(np.broadcast_to(data, self.shape + core)[at], dtype=value.dtype)
+
+        own = Statement(
+            whole.constraints,
+            [[()] * len(shapes) for shapes in whole.argument_shapes],
+            [whole.labels[j] for j in rows],
+            *(column[rows] for column in (whole.lower, whole.upper, whole.sigma)),
+        )
+        problem = _standalone(
+            map_parameters(self._dist, pick),
+            own,
+            lambda x, expression: one_element(expression, self.rv, pick, x),
+            f"{self.rv.name}{list(at)}",
+        )
+        return rows, np.arange(index, whole.blocks[-1].nuisance.stop, size), solve_standalone(problem)
+
+    def closed_form(self, lam: Array) -> TensorVariable | None:
+        affine = self._affine
+        return None if affine is None else affine.family.dist(tilt_family(affine, lam)[1])
+
+    def tilted(self, lam: Array, theta: Array) -> tuple[TensorVariable, float]:
+        """The variable's new distribution, and the log Z that is inside it."""
+        if (affine := self._affine) is not None:
+            return self.closed_form(lam), tilt_family(affine, lam)[0] - lam @ affine.offset
+        features = self.statement.tensors(theta)
+
+        def f(x: Variable) -> list:
+            if self.rv.ndim:
+                return [one_element(feature, self.rv, _present, x) for feature in features]
+            return substitute(features, {self.rv: x})
+
+        multipliers = [lam[block.rows].reshape(block.shape) for block in self.statement.blocks]
+        dist = Tilted.dist(self._dist, f, multipliers, shape=self.shape or None)
+        return dist, float(dist.owner.op.log_z(*dist.owner.inputs[2:], shape=self.shape).sum())
+
+    def uses(self, data: set[SharedVariable]) -> bool:
+        """Whether the variable, or what is said of it, depends on any of these data."""
+        return not data.isdisjoint(ancestors(self.statement.expressions))
+
+
+def _present(value: Variable) -> Variable:
+    return pt.constant(evaluate([value])[0], dtype=value.dtype)
+
+
+def _standalone(dist: TensorVariable, statement: Statement, rewrite: Callable, name: str) -> Standalone:
+    """The problem of `dist` under a statement whose expressions `rewrite(x, ·)` ties to it."""
+
+    def constraints(x: Variable) -> list[Constraint]:
+        return [
+            Constraint(replace(c.statistic, arguments=tuple(rewrite(x, t) for t in c.statistic.tensors)))
+            for c in statement.constraints
+        ]
+
+    problem = Standalone(dist, constraints, name)
+    problem.statement = replace(statement, constraints=problem.statement.constraints)
+    return problem
