@@ -5,6 +5,8 @@ from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.statistics import E, P, CVaR, Corr, Cov, Kurtosis, Quantile, Sd, Skew, Var
 from pymc_maxent.quadrature.solve import solve
 from pymc_maxent.diagnostics.check import CheckReport
+from pymc_maxent.diagnostics.multipliers import MultiplierEstimate, estimate_multipliers
+from pymc_maxent.distributions.tilted import MaxEnt, Tilted
 from pymc_maxent.errors import (
     ConvergenceError,
     ForwardSamplingError,
@@ -13,6 +15,10 @@ from pymc_maxent.errors import (
     NotNormalizableError,
     StaleUpdateError,
 )
+from pymc_maxent.plots.constraints import plot_constraints
+from pymc_maxent.plots.tradeoff import plot_tradeoff
+from pymc_maxent.plots.update import plot_update
+from pymc_maxent.reweighting import Reweighting, reweight
 from pymc_maxent.solvers.op import solve_multipliers
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update.constraint_update import ConstraintUpdate
@@ -27,11 +33,20 @@ __all__ = [
     "Statistic","CVaR","Corr","Cov","Kurtosis","Quantile","Sd","Skew","Var","solve",
     "ForwardSamplingError",
     "InfeasibleError",
+    "MaxEnt",
     "MaxEntError",
+    "Tilted",
+    "MultiplierEstimate",
     "NotNormalizableError",
     "P",
+    "Reweighting",
     "Solution",
     "StaleUpdateError",
     "analytic",
+    "reweight",
+    "estimate_multipliers",
+    "plot_constraints",
+    "plot_tradeoff",
+    "plot_update",
     "solve_multipliers",
 ]

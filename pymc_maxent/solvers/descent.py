@@ -25,6 +25,7 @@ from pymc_maxent.solvers.table import Rows
 
 IDLE_STEPS = 6
 MEMORY = 30
+TINY = float(np.finfo(float).tiny)
 RIDGE = 1e-11  # of each variance, so that redundant constraints leave the Hessian definite
 
 
@@ -48,17 +49,17 @@ class Point(NamedTuple):
     """+1 where the upper bound binds, −1 where the lower does, and 0 where neither does."""
     curvature: Array
     """The Hessian's diagonal, kept positive."""
-
-    @property
-    def residual(self) -> float:
-        """The worst miss of a target, in standard deviations."""
-        return float(np.abs(self.gradient / np.sqrt(self.curvature)).max())
+    dual: float
+    residual: float
+    """The worst miss of a target, in standard deviations."""
 
 
 class Rule:
     """How a solver measures the dual and chooses where to go."""
 
     max_steps: int
+    good_enough = 0.0
+    """A residual at which to stop without further checks, where only a start is wanted."""
 
     def __init__(self, rows: Rows, targets: Targets) -> None:
         self.rows, self.targets = rows, targets
@@ -66,8 +67,8 @@ class Rule:
     def measure(self, lam: Array) -> Moments:
         return diagonal_moments(self.rows, lam)
 
-    def directions(self, point: Point) -> Callable[[Array], Array]:
-        """A function from the mask of multipliers that may move to a step in λ."""
+    def directions(self, point: Point) -> Callable[[Array], Array] | None:
+        """A function from the mask of multipliers that may move to a step in λ; None gives up."""
         raise NotImplementedError
 
     def decrement(self, point: Point) -> float:
@@ -81,22 +82,26 @@ class Rule:
 
 def locate(lam: Array, moments: Moments, targets: Targets) -> Point:
     """The dual's gradient, on the side of each kink at λ = 0 that leads downhill."""
-    value = moments.mean - targets.sigma**2 * lam
+    noise = targets.sigma**2
+    value = moments.mean - noise * lam
     violated = np.sign(value - value.clip(targets.lower, targets.upper))
     side = np.where(lam != 0, np.sign(lam), violated)
     side[(side == 0) & (targets.lower == targets.upper)] = 1.0
-    gradient = np.where(side == 0, 0.0, np.where(side > 0, targets.upper, targets.lower) - value)
-    curvature = moments.variance + targets.sigma**2
+    bound = np.where(side == 0, value, np.where(side > 0, targets.upper, targets.lower))
+    gradient = bound - value
+    curvature = moments.variance + noise
     is_met_constant = np.maximum(curvature, gradient**2 / 4) <= targets.rounding**2
     side[is_met_constant] = gradient[is_met_constant] = 0.0
-    curvature = np.maximum(curvature, 1e-12 * gradient**2 + np.finfo(float).tiny)
-    return Point(lam, moments.log_z, moments.mean, gradient, side, curvature)
+    curvature = np.maximum(curvature, 1e-12 * gradient**2 + TINY)
+    residual = float(np.abs(gradient / np.sqrt(curvature)).max())
+    dual = moments.log_z + lam @ (bound + 0.5 * noise * lam)
+    return Point(lam, moments.log_z, moments.mean, gradient, side, curvature, dual, residual)
 
 
-def descend(rule: Rule, lam: Array, floor: float) -> End:
-    """Minimise the dual from `lam`. A dual below `floor` means infeasible."""
+def descend(rule: Rule, lam: Array, floor: float, moments: Moments | None = None) -> End:
+    """Minimise the dual from `lam`, whose moments may be known. Below `floor` is infeasible."""
     with np.errstate(all="ignore"):
-        point = locate(lam, rule.measure(lam), rule.targets)
+        point = locate(lam, moments or rule.measure(lam), rule.targets)
         status = _Progress(rule, floor)
         for _ in range(rule.max_steps):
             if (ending := status.judge(point)) is not None:
@@ -119,9 +124,9 @@ class _Progress:
         residual, targets = point.residual, self._rule.targets
         if not np.isfinite(residual):
             return STALLED
-        if _dual(point.lam, point.log_z, targets) < self._floor:
+        if point.dual < self._floor:
             return INFEASIBLE
-        if residual == 0:
+        if residual <= self._rule.good_enough:
             return CONVERGED
         drift = np.abs(point.curvature - self._curvature) - targets.rounding**2
         settled = np.all((drift <= 1e-3 * point.curvature) | (point.side == 0))
@@ -141,28 +146,24 @@ class _Progress:
         return None
 
 
-def _dual(lam: Array, log_z: float, targets: Targets) -> float:
-    """log Z plus `dual.target_term`, whose loop is too slow for thousands of constraints."""
-    bound = np.where(lam > 0, targets.upper, np.where(lam < 0, targets.lower, 0.0))
-    return log_z + lam @ (bound + 0.5 * targets.sigma**2 * lam)
-
-
 def _search(rule: Rule, point: Point) -> Point | None:
     """Backtrack along the rule's direction, stopping each bound's multiplier at 0."""
     targets, direction = rule.targets, rule.directions(point)
+    if direction is None:
+        return None
     side = np.where(targets.lower < targets.upper, point.side, 0.0)
     free = point.side != 0
     while (blocked := ((step := direction(free)) * side < 0) & (point.lam == 0)).any():
         free = free & ~blocked
     reach = np.where(step * side < 0, -point.lam / step, np.inf)
-    dual, share, nearest = _dual(point.lam, point.log_z, targets), 1.0, reach.min()
-    allowance = 1e-13 * (1 + abs(point.log_z) + abs(dual))
+    share, nearest = 1.0, reach.min()
+    allowance = 1e-13 * (1 + abs(point.log_z) + abs(point.dual))
     for backtracks in range(MAX_BACKTRACKS):
         lam = np.where(reach <= share, 0.0, point.lam + share * step)
-        moments = rule.measure(lam)
+        trial = locate(lam, rule.measure(lam), targets)
         gain = min(point.gradient @ (lam - point.lam), 0.0)
-        if _dual(lam, moments.log_z, targets) <= dual + 1e-4 * gain + allowance:
-            return locate(lam, moments, targets)
+        if trial.dual <= point.dual + 1e-4 * gain + allowance:
+            return trial
         # Trying the nearest kink lets a multiplier reach 0, instead of creeping towards it.
         shorter = share * (0.5 if backtracks < 3 else 0.2)
         share = max(shorter, nearest) if share > nearest else shorter

@@ -1,26 +1,22 @@
 """What one pass over the rows gives: log Z, moments, products with the Hessian, and extremes."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_maxent.solvers.dual import Array, Targets
-from pymc_maxent.solvers.table import Block, Rows
+from pymc_maxent.solvers.table import NARROW, Block, Rows, Summand, summed
 
 SAFE_EXPONENT = 30.0
 
-type Summand = Callable[[Block, Array], Any]
-"""A sum over a block's rows that is linear in their weights."""
-
 
 class Moments(NamedTuple):
-    """log Z and ⟨f⟩ at some λ, with the variance of each feature if that was measured."""
+    """log Z, ⟨f⟩ and each feature's variance, at some λ."""
 
     log_z: float
     mean: Array
-    variance: Array | None = None
+    variance: Array
 
 
 def exponents(block: Block, lam: Array) -> Array:
@@ -31,15 +27,20 @@ def exponents(block: Block, lam: Array) -> Array:
     return values
 
 
-def tilted_sums(rows: Rows, lam: Array, *summands: Summand) -> tuple[float, list[Any]]:
-    """log Z, and each summand under the tilted weights, which sum to 1."""
+def tilted_sums(rows: Rows, lam: Array | None, *summands: Summand) -> tuple[float, list[Any]]:
+    """log Z, and each summand under the tilted weights, which sum to 1. None is λ = 0."""
     peak, (total, *sums) = rows.reduce(partial(_block_sums, lam, summands), _merge_sums)
     with np.errstate(all="ignore"):
         return peak + float(np.log(total)), [part / total for part in sums]
 
 
-def _block_sums(lam: Array, summands: tuple[Summand, ...], block: Block) -> tuple[float, list]:
-    weights = exponents(block, lam)
+def _block_sums(
+    lam: Array | None, summands: tuple[Summand, ...], block: Block
+) -> tuple[float, list]:
+    if lam is None and block.log_weights is None:
+        weights = np.ones(block.f.shape[0])
+        return 0.0, [len(weights), *(summand(block, weights) for summand in summands)]
+    weights = block.log_weights.copy() if lam is None else exponents(block, lam)
     peak = float(weights.max())
     if abs(peak) < SAFE_EXPONENT:
         peak = 0.0
@@ -53,7 +54,7 @@ def _merge_sums(a: tuple[float, list], b: tuple[float, list]) -> tuple[float, li
     (peak, high), (other, low) = (a, b) if a[0] >= b[0] else (b, a)
     if other != peak:
         low = [np.exp(other - peak) * part for part in low]
-    return peak, [x + y for x, y in zip(high, low, strict=True)]
+    return peak, summed(high, low)
 
 
 def first(block: Block, weights: Array) -> Array:
@@ -70,6 +71,8 @@ def squares(block: Block, weights: Array) -> Array:
 
 def products(block: Block, weights: Array) -> Array:
     """Σ w f fᵀ."""
+    if isinstance(block.f, np.ndarray) and block.f.shape[1] <= NARROW:
+        return np.multiply(block.f.T, weights, order="C").dot(block.f)
     scaled = block.f * np.sqrt(weights)[:, None]
     total = scaled.T @ scaled
     return total if isinstance(total, np.ndarray) else total.toarray()
@@ -118,6 +121,8 @@ def extremes(rows: Rows, lam: Array | None = None, least: float = -np.inf) -> Ar
             f = f[kept]
         if f.shape[0] == 0:
             return np.full((2, f.shape[1]), np.inf)
+        if isinstance(f, np.ndarray) and f.shape[1] <= NARROW:
+            f = np.asfortranarray(f)
         ends = f.min(axis=0), -f.max(axis=0)
         return np.vstack([x if isinstance(x, np.ndarray) else x.toarray() for x in ends])
 

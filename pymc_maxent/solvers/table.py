@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from pymc_maxent.solvers.dual import Array
 
 BLOCK_CELLS = 2**16
+NARROW = 16  # NumPy's loops are slow along rows with fewer features than this
 MIN_BLOCK_ROWS, MIN_GATHERED_ROWS = 512, 2048
 CELLS_PER_THREAD, MAX_THREADS = 2**19, 8
 
@@ -26,6 +27,15 @@ class Block(NamedTuple):
     rows: slice
 
 
+type PerRow = Callable[[Block], Array]
+type Summand = Callable[[Block, Array], Any]
+"""A sum over a block's rows, given their weights."""
+
+
+def summed(a: list[Any], b: list[Any]) -> list[Any]:
+    return [x + y for x, y in zip(a, b, strict=True)]
+
+
 class Rows(Protocol):
     """All that a solver needs of the draws, wherever they are kept."""
 
@@ -34,6 +44,12 @@ class Rows(Protocol):
 
     def reduce[T](self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """Make one pass, merging the summaries of blocks in their order."""
+
+    def evaluate(self, per_row: PerRow, *summands: Summand) -> tuple[Any, list[Any]]:
+        """A number for every row, and each summand with those numbers as the weights."""
+
+    def reweighted(self, log_weights: Any) -> Self:
+        """The same features, with a result of `evaluate` as their log base weights."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +71,17 @@ class Table:
         return not isinstance(self.parts[0], np.ndarray)
 
     @property
-    def _is_ready(self) -> bool:
+    def is_ready(self) -> bool:
         """Whether BLAS can read the features where they lie."""
         first, *others = self.parts
         is_plain = first.dtype == np.float64 and (self.is_sparse or 8 in first.strides)
         return is_plain and not others and self.origin is None
 
     @property
+    def _is_by_row(self) -> bool:
+        return len(self.parts) == 1 and not self.is_sparse and self.parts[0].flags.c_contiguous
+
+    @cached_property
     def _threads(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         cells = self.shape[0] * (self.shape[1] + 2)
@@ -87,13 +107,24 @@ class Table:
         others = self.pool.map(run, cuts[1:-1], cuts[2:])
         return reduce(merge, others, run(0, cuts[1]))
 
+    def evaluate(self, per_row: PerRow, *summands: Summand) -> tuple[Array, list[Any]]:
+        out = np.empty(self.shape[0])
+
+        def summarise(block: Block) -> list[Any]:
+            out[block.rows] = values = per_row(block)
+            return [summand(block, values) for summand in summands]
+
+        return out, self.reduce(summarise, summed)
+
+    def reweighted(self, log_weights: Array) -> Self:
+        return replace(self, log_weights=log_weights)
+
     def _blocks(self, start: int, stop: int) -> Iterator[Block]:
         n, m = self.shape
-        is_by_row = len(self.parts) == 1 and not self.is_sparse and self.parts[0].flags.c_contiguous
-        least = MIN_BLOCK_ROWS if is_by_row else MIN_GATHERED_ROWS
+        least = MIN_BLOCK_ROWS if self._is_by_row else MIN_GATHERED_ROWS
         length = n if self.is_sparse else min(stop - start, max(least, BLOCK_CELLS // m))
-        order: Any = "C" if is_by_row and m > 16 else "F"
-        buffer = None if self._is_ready else np.empty((length, m), order=order)
+        order: Any = "C" if m > NARROW and self._is_by_row else "F"
+        buffer = None if self.is_ready else np.empty((length, m), order=order)
         for first in range(start, stop, length):
             rows = slice(first, min(first + length, stop))
             if buffer is None:
@@ -102,7 +133,7 @@ class Table:
                 f = self._gather(rows, buffer[: rows.stop - first])
             yield Block(f, None if self.log_weights is None else self.log_weights[rows], rows)
 
-    def _gather(self, rows: slice | np.ndarray, out: Array) -> Array:
+    def _gather(self, rows: slice, out: Array) -> Array:
         column = 0
         for part in self.parts:
             out[:, column : (column := column + part.shape[1])] = part[rows]
@@ -110,12 +141,15 @@ class Table:
             out -= self.origin
         return out
 
-    def sample(self, rows: np.ndarray) -> "Table":
-        """A copy of some rows, as one matrix."""
-        log_weights = None if self.log_weights is None else self.log_weights[rows]
+    def copied(self, stride: int = 1) -> "Table":
+        """Every `stride`-th row, as one matrix that needs no more converting."""
+        rows = slice(None, None, stride)
+        log_weights = None if self.log_weights is None else self.log_weights[rows].copy()
         if self.is_sparse:
             return Table([self.parts[0][rows]], log_weights)
-        out = np.empty((len(rows), self.shape[1]), order="F" if self.shape[1] <= 16 else "C")
+        n, m = self.shape
+        is_by_row = m > NARROW and self._is_by_row
+        out = np.empty((len(range(0, n, stride)), m), order="C" if is_by_row else "F")
         return Table([self._gather(rows, out)], log_weights)
 
 
