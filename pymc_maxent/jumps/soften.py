@@ -1,0 +1,120 @@
+"""Make an updated model easy for NUTS, without changing its distribution."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.tensor import TensorType
+
+from pymc_maxent.graphs import substitute
+from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud
+from pymc_maxent.jumps.edges import PlainTilts, find_crossings
+from pymc_maxent.jumps.elementwise import Unchanged
+from pymc_maxent.jumps.lines import JumpsAlongLines
+from pymc_maxent.jumps.ops import Carry, Steer, carrier
+from pymc_maxent.jumps.pivots import Pivot, Planner
+from pymc_maxent.jumps.steering import guides
+from pymc_maxent.jumps.steps import steps_of
+
+# How far the density without jumps may rise above the true one, which keeps it proper.
+MAX_EXCESS = 30.0
+
+
+def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> pm.Model:
+    """Cancel each jump of a tilt by a transform, and steer NUTS across those that have none.
+
+    The model is changed in place and returned, so it must be the update's own copy. Its variables
+    stay the same objects, and their joint density is unchanged. Only the Potential is replaced.
+    """
+    continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+    if not steps_of(_unsteered(model[tilt_name]), continuous, model.basic_RVs):
+        return model
+    # Events of an earlier update may share a pivot with these, so all are planned afresh.
+    names = list(dict.fromkeys([*_restore(model), model[tilt_name].name]))
+    cloud = prior_cloud(model, [model[name] for name in names], rng)
+    tilts = PlainTilts.of([model[name] for name in names], cloud.variables)
+    live = find_crossings(tilts, cloud, rng).live_steps if tilts.steps else []
+    if not live:
+        return model
+
+    cloud = _cloud_without_jumps(model, names, tilts, live, cloud, rng)
+    crossings = find_crossings(tilts, cloud, rng)
+    planner = Planner(model, tilts, cloud, crossings, names)
+    for pivot in planner.pivots():
+        _install(model, pivot)
+    opaque = [tilts.steps[i].value for i in crossings.live_steps if tilts.steps[i].gap is None]
+    rough = [rv for rv in tilts.variables_of(opaque) if rv in continuous]
+    if planner.left() or rough:
+        smooth = guides(tilts, planner.left(), cloud, crossings)
+        for name, guide in zip(names, tilts.in_model(smooth), strict=True):
+            plain = (pt.as_tensor(rv, allow_xtensor_conversion=True) for rv in rough)
+            replace_potential(
+                model, name, Steer()(model[name], guide.astype(model[name].dtype), *plain)
+            )
+    return model
+
+
+def _cloud_without_jumps(
+    model: pm.Model,
+    names: Sequence[str],
+    tilts: PlainTilts,
+    live: Sequence[int],
+    prior: Cloud,
+    rng: np.random.Generator,
+) -> Cloud:
+    off = {tilts.steps[i].value: pt.zeros_like(tilts.steps[i].value) for i in live}
+    (level,) = substitute([tilts.total], off)
+    potentials = [_unsteered(p) for p in model.potentials if p.name not in names]
+    potentials += tilts.in_model([pt.minimum(level, tilts.total + MAX_EXCESS)])
+    return posterior_cloud(model, prior, potentials, rng)
+
+
+def _install(model: pm.Model, pivot: Pivot) -> None:
+    if pivot.others:
+        inputs = pivot.rv.owner.inputs
+        at = max(i for i, x in enumerate(inputs) if isinstance(x.type, TensorType))
+        inputs[at] = Carry()(inputs[at], *pivot.others)
+    _set_transform(model, pivot.rv, pivot.transform)
+
+
+def _restore(model: pm.Model) -> list[str]:
+    """Undo what this module did to a model before. Returns the tilts that it was done for."""
+    names: list[str] = []
+    for rv in model.free_RVs:
+        transform = model.rvs_to_transforms[rv]
+        if isinstance(transform, JumpsAlongLines):
+            names += transform.tilt_names
+            if node := carrier(rv.owner.inputs):
+                rv.owner.inputs[rv.owner.inputs.index(node.outputs[0])] = node.inputs[0]
+            _set_transform(
+                model, rv, None if isinstance(transform.base, Unchanged) else transform.base
+            )
+    for potential in steered(model):
+        names.append(potential.name)
+        replace_potential(model, potential.name, _unsteered(potential))
+    return [name for name in names if name in model]
+
+
+def steered(model: pm.Model) -> list[Variable]:
+    """The model's Potentials that still jump."""
+    return [p for p in model.potentials if p.owner and isinstance(p.owner.op, Steer)]
+
+
+def _unsteered(potential: Variable) -> Variable:
+    is_steered = potential.owner and isinstance(potential.owner.op, Steer)
+    return potential.owner.inputs[0] if is_steered else potential
+
+
+def _set_transform(model: pm.Model, rv: Variable, transform: object) -> None:
+    del model.values_to_rvs[model.rvs_to_values[rv]]
+    model.create_value_var(rv, default_transform=transform, transform=pm.util.UNSET)
+
+
+def replace_potential(model: pm.Model, name: str, new: Variable) -> None:
+    old = model[name]
+    model.potentials[model.potentials.index(old)] = model.named_vars[name] = new
+    old.name, new.name = None, name
+    if getattr(model, model.name_of(name), None) is old:
+        setattr(model, model.name_of(name), new)

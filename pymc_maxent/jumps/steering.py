@@ -1,0 +1,2 @@
+def guides(tilts, left, cloud, crossings):
+    return tilts.terms
