@@ -2,11 +2,18 @@
 
 from dataclasses import dataclass, field, fields
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_maxent.solvers.dual import Array
+
+GROUP = "maxent"
+FORMAT_VERSION = 1  # raise it when an older reader would misread a newer file
+ARRAYS = ("lam", "lam_se", "before", "after", "after_se", "sd")
+SCALARS = ("log_z", "log_z_se", "kl", "kl_se")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +41,8 @@ class Solution:
         How many draws were used.
     nuisance
         The means, spreads and quantiles that f is built from, for statistics such as `Var`.
+    fingerprint
+        Identifies the model and the constraints, so that a stored solution is used for no others.
     """
 
     labels: list[str]
@@ -51,6 +60,7 @@ class Solution:
     kl_se: float = 0.0
     n_draws: int = 0
     nuisance: tuple[float, ...] = ()
+    fingerprint: str = ""
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -74,6 +84,55 @@ class Solution:
         }
         return pd.DataFrame(columns, index=pd.Index(self.labels, name="constraint"))
 
+    def to_datatree(self) -> xr.DataTree:
+        """A tree with one group, `maxent`, that netCDF can store and `from_datatree` reads."""
+        # Labels are coordinates, since netCDF refuses names with "/" in them.
+        dataset = xr.Dataset(
+            {
+                **{name: ("constraint", getattr(self, name).copy()) for name in ARRAYS},
+                **{name: float(getattr(self, name)) for name in SCALARS},
+                "target": ("constraint", list(self.targets)),
+            },
+            coords={"constraint": list(self.labels)},
+            attrs={
+                "format_version": FORMAT_VERSION,
+                "method": self.method,
+                "n_draws": int(self.n_draws),
+                "fingerprint": self.fingerprint,
+            },
+        )
+        if len(self.nuisance):
+            dataset["nuisance"] = ("entry", np.array(self.nuisance, dtype=float))
+        return xr.DataTree.from_dict({GROUP: dataset})
+
+    @staticmethod
+    def from_datatree(idata: xr.DataTree) -> "Solution":
+        """Read the solution that `to_datatree` or `ConstraintUpdate.sample` stored.
+
+        Parameters
+        ----------
+        idata : DataTree
+            A tree with a `maxent` group, or that group itself.
+
+        Examples
+        --------
+        >>> from pymc_maxent import solve
+        >>> stored = solve(pm.Normal.dist(), lambda x: [E(x) == 2]).to_datatree()
+        >>> Solution.from_datatree(stored).lam.round(6)
+        array([-2.])
+        """
+        group = _stored_group(idata)
+        return Solution(
+            labels=[str(label) for label in group["constraint"].values],
+            targets=[str(target) for target in group["target"].values],
+            method=str(group.attrs["method"]),
+            n_draws=int(group.attrs["n_draws"]),
+            fingerprint=str(group.attrs.get("fingerprint", "")),
+            nuisance=tuple(group["nuisance"].values.tolist()) if "nuisance" in group else (),
+            **{name: group[name].values for name in ARRAYS},
+            **{name: group[name].values.item() for name in SCALARS},
+        )
+
     def _headline(self) -> str:
         if not self.n_draws:
             return f"Solved by {self.method}: KL = {self.kl:.6g} nats, log Z = {self.log_z:.6g}"
@@ -87,6 +146,29 @@ class Solution:
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(self._headline())}</p>{self.summary().to_html(**TABLE_STYLE)}"
+
+
+def _stored_group(idata: xr.DataTree) -> Any:
+    if not isinstance(idata, xr.DataTree | xr.Dataset):
+        raise TypeError(
+            f"A solution is read from a DataTree, not a {type(idata).__name__}. "
+            "Load a file with arviz.from_netcdf first."
+        )
+    group = getattr(idata, "children", {}).get(GROUP, idata)
+    if "format_version" not in group.attrs:
+        raise ValueError(
+            f"These draws have no {GROUP!r} group. update.sample() adds it, and pm.sample() does "
+            "not: add it with idata.update(update.solution.to_datatree())."
+        )
+    if group.attrs["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"The {GROUP!r} group has format version {group.attrs['format_version']}, and this "
+            f"release reads version {FORMAT_VERSION}. Upgrade pymc-maxent, or solve again."
+        )
+    missing = [name for name in (*ARRAYS, *SCALARS, "target") if name not in group]
+    if missing := missing + [name for name in ("method", "n_draws") if name not in group.attrs]:
+        raise ValueError(f"The {GROUP!r} group lacks {missing}. Store it whole, or solve again.")
+    return group
 
 
 TABLE_STYLE: dict = {"float_format": "{:.4g}".format, "max_rows": 40, "index_names": False}

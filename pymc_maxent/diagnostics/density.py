@@ -1,0 +1,151 @@
+"""A model's log density and some features, as a function of draws in unconstrained space."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+from pymc import Model
+from pytensor.graph import Variable, ancestors
+from pytensor.tensor.random.type import RandomType
+
+from pymc_maxent.batching import BatchFunction
+from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.diagnostics.features import features_of
+from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.solvers.dual import Array
+
+# Draws that round onto the edge of their support are left out, while they are too few to matter.
+MAX_UNUSABLE_SHARE = 0.002
+
+
+class UnusableDrawsError(ValueError):
+    """The model's density cannot be evaluated at these draws."""
+
+
+class Density:
+    """log p and f, as the variables that f depends on move and the others stay at their draws.
+
+    Parameters
+    ----------
+    terms
+        The variables and Potentials of `model` whose log densities add up to log p.
+    group
+        The draws, as ArviZ stores them.
+
+    Attributes
+    ----------
+    u
+        The draws of the moving variables, unconstrained, with a row per draw.
+    labels, owners, is_discrete
+        For each column of `u`: its name, its variable's name, and whether it holds integers.
+    log_p, f, usable
+        At the draws: log p up to terms that do not move, the features, and where both are finite.
+    cost
+        The work of one evaluation, in array cells.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        terms: Sequence[Variable],
+        features: Sequence[Variable],
+        group: xr.DataTree,
+    ) -> None:
+        reached = set(ancestors(features))
+        moving = [rv for rv in model.free_RVs if rv in reached]
+        moving_values = {model.rvs_to_values[rv] for rv in moving}
+        factors = [
+            pt.as_tensor(factor, allow_xtensor_conversion=True).sum()
+            for factor in _log_densities(model, terms)
+            if moving_values.intersection(ancestors([factor]))
+        ]
+        outputs = [sum(factors, pt.constant(0.0)), *model.replace_rvs_by_values(list(features))]
+        upstream = set(ancestors(outputs))
+        if _is_random(outputs):
+            raise UnusableDrawsError(
+                "The density or the features are random given the model's variables, as with "
+                "Minibatch or a simulated observation."
+            )
+        fixed = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in upstream]
+        fixed = [rv for rv in fixed if rv not in moving]
+        draws = _unconstrained(model, moving + fixed, group)
+        self.chains = group.sizes.get("chain", 1)
+        self._moving, self._fixed = draws[: len(moving)], draws[len(moving) :]
+        values = [model.rvs_to_values[rv] for rv in moving + fixed]
+        self._function = BatchFunction(outputs, dict(zip(values, draws, strict=True)))
+        self.cost = self._function.cost
+
+        self.u = stack_rows(self._moving).T
+        sizes = [x[0].size for x in self._moving]
+        self.owners = np.repeat([rv.name for rv in moving], sizes)
+        self.is_discrete = np.repeat([x.dtype.kind != "f" for x in self._moving], sizes)
+        self.labels = [
+            element_name(rv.name, index)
+            for rv, x in zip(moving, self._moving, strict=True)
+            for index in np.ndindex(x.shape[1:])
+        ]
+        self.log_p, self.f = self(self.u)
+        self.usable = np.isfinite(self.log_p + self.f.sum(axis=0) + self.u.sum(axis=1))
+        if (share := 1 - self.usable.mean()) > MAX_UNUSABLE_SHARE:
+            raise UnusableDrawsError(
+                f"The density or the features are not finite at {share:.1%} of the draws, which "
+                "lie outside the model's support or on its edge."
+            )
+
+    def __call__(self, u: Array) -> tuple[Array, Array]:
+        """log p and f, with `u` in place of the moving variables' draws."""
+        columns = np.split(u, np.cumsum([x[0].size for x in self._moving])[:-1], axis=1)
+        moved = [
+            c.reshape(x.shape).astype(x.dtype) for c, x in zip(columns, self._moving, strict=True)
+        ]
+        log_p, *features = self._function(len(u), *moved, *self._fixed)
+        return log_p, stack_rows(features)
+
+
+def element_name(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def _log_densities(model: Model, terms: Sequence[Variable]) -> list[Variable]:
+    try:
+        return model.logp(list(terms), sum=False)
+    except NotImplementedError as error:
+        raise UnusableDrawsError(f"The model has no log density: {error}") from None
+
+
+def _is_random(outputs: Sequence[Variable]) -> bool:
+    """Whether values depend on a generator. A mixture's logp holds one for its shape alone."""
+    shapes = [v for v in ancestors(outputs) if v.owner and "Shape" in type(v.owner.op).__name__[:5]]
+    return any(isinstance(v.type, RandomType) for v in ancestors(outputs, blockers=shapes))
+
+
+def _unconstrained(model: Model, rvs: list[Variable], group: xr.DataTree) -> list[np.ndarray]:
+    """Each variable's draws as its value variable takes them, with a row per draw."""
+    transforms = [model.rvs_to_transforms.get(rv) for rv in rvs]
+    forward = [
+        pt.as_tensor(
+            transform.forward(rv, *rv.owner.inputs) if transform else rv,
+            allow_xtensor_conversion=True,
+        )
+        for rv, transform in zip(rvs, transforms, strict=True)
+    ]
+    try:
+        flat = features_of(model, forward, group)
+    except ValueError as error:
+        raise UnusableDrawsError(str(error)) from None
+    flat, draws = flat.reshape(len(flat), -1), []
+    for rv, shape in zip(rvs, _shapes(model, forward), strict=True):
+        own, flat = np.split(flat, [int(np.prod(shape))])
+        draws.append(own.T.reshape(flat.shape[1], *shape).astype(model.rvs_to_values[rv].dtype))
+    return draws
+
+
+def _shapes(model: Model, tensors: list[Variable]) -> list[tuple[int, ...]]:
+    reached = set(ancestors(tensors))
+    rvs = [rv for rv in model.free_RVs if rv in reached]
+    ones = {
+        rv: rv.type.filter_variable(pt.ones(shape, dtype=rv.dtype))
+        for rv, shape in zip(rvs, shapes_of(rvs), strict=True)
+    }
+    return shapes_of(substitute(tensors, ones))
