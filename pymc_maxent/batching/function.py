@@ -37,8 +37,10 @@ class BatchFunction:
         self, outputs: Sequence[Variable], inputs: Mapping[Variable, np.ndarray] | None = None
     ) -> None:
         examples = list((inputs or {}).values())
+        plain = {x: pt.tensor(dtype=x.dtype, shape=x.type.shape) for x in inputs or {}}
         self._vectorized = Vectorized(
-            *_without_named_dims(outputs, list(inputs or {})),
+            lower_dims(outputs, plain),
+            list(plain.values()),
             is_batched=[True] * len(examples),
             dtypes=[example.dtype.name for example in examples],
         )
@@ -77,12 +79,9 @@ def _loop_cost(op: Op) -> int:
     return op.cost if isinstance(op, Loop) else 0
 
 
-def _without_named_dims(
-    outputs: Sequence[Variable], inputs: list[Variable]
-) -> tuple[list[Variable], list[Variable]]:
-    """Lower a graph from `pymc.dims` to plain tensors, and find the inputs in the result."""
-    plain = [pt.tensor(dtype=x.dtype, shape=x.type.shape) for x in inputs]
-    stand_ins = {x: x.type.filter_variable(y) for x, y in zip(inputs, plain, strict=True)}
+def lower_dims(outputs: Sequence[Variable], plain: Mapping[Variable, Variable]) -> list[Variable]:
+    """Lower a graph from `pymc.dims` to plain tensors, with `plain` ones for some variables."""
+    stand_ins = {x: x.type.filter_variable(y) for x, y in plain.items()}
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
     fgraph = FunctionGraph(outputs=substitute(outputs, stand_ins), copy_inputs=False)
-    return rewrite_graph(fgraph, include=("lower_xtensor",)).outputs, plain
+    return rewrite_graph(fgraph, include=("lower_xtensor",)).outputs

@@ -17,6 +17,8 @@ def integers_needed(outputs: list[Variable], values: list[Variable]) -> set[Vari
         elif isinstance(getattr(node.op, "scalar_op", None), ps.UnaryBitOp | ps.BinaryBitOp):
             used += [x for x in node.inputs if x.type.dtype != "bool"]
     integers = [x for x in used if getattr(x.type, "dtype", "") in discrete_dtypes]
-    shapes = [x for x in ancestors(integers) if x.owner and "shape" in operation_name(x.owner.op)[:5]]
+    shapes = [
+        x for x in ancestors(integers) if x.owner and "shape" in operation_name(x.owner.op)[:5]
+    ]
     upstream = set(ancestors(integers, blockers=shapes))
     return {value for value in values if value in upstream and value.dtype in discrete_dtypes}

@@ -108,7 +108,9 @@ def stepwise(node: Apply, is_batched: Sequence[bool], compile_batched: CompileBa
 
         step.seed(seed)  # type: ignore[attr-defined]
         starts = [-min(lags) for lags in taps]
-        series = [list(with_batch(i).swapaxes(0, 1)[:k]) for i, k in zip(at_buffers, starts, strict=True)]
+        series = [
+            list(with_batch(i).swapaxes(0, 1)[:k]) for i, k in zip(at_buffers, starts, strict=True)
+        ]
         series += [[] for _ in range(info.n_nit_sot)]
         carried = [with_batch(i) for i in at_carried]
         for t in range(int(values[0])):

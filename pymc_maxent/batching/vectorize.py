@@ -82,7 +82,9 @@ class Vectorized:
             return self.function(n, *map(np.asarray, values))
 
 
-def _walk(outputs: Sequence[Variable], new: dict[Variable, Variable], n: Variable) -> list[Variable]:
+def _walk(
+    outputs: Sequence[Variable], new: dict[Variable, Variable], n: Variable
+) -> list[Variable]:
     for node in toposort(outputs, blockers=list(new)):
         inputs = [new.get(variable, variable) for variable in node.inputs]
         if without_rngs(node.outputs) and (any(map(is_rng, inputs)) or inputs != list(node.inputs)):

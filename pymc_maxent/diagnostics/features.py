@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 from pymc import Model
 from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.measures.stored import as_rows
 from pymc_maxent.solvers.dual import Array
 
 
@@ -25,7 +24,7 @@ def features_of(model: Model, features: Sequence[Variable], group: xr.DataTree) 
         raise ValueError(f"The {group.name} group lacks {missing}, which the constraints need.")
 
     upstream = set(ancestors(features, blockers=free + stand_ins))
-    rows = {v: _as_rows(model, v, dataset[v.name]) for v in free + stand_ins if v in upstream}
+    rows = {v: as_rows(model, v, dataset[v.name]) for v in free + stand_ins if v in upstream}
     chains, draws = dataset.sizes["chain"], dataset.sizes["draw"]
     values = BatchFunction(features, rows)(chains * draws, *rows.values())
     return stack_rows(values).reshape(-1, chains, draws)
@@ -34,16 +33,3 @@ def features_of(model: Model, features: Sequence[Variable], group: xr.DataTree) 
 def _missing(model: Model, outputs: Sequence[Variable], given: list[Variable]) -> list[str]:
     upstream = set(ancestors(outputs, blockers=given)).difference(given)
     return [rv.name for rv in model.free_RVs if rv in upstream]
-
-
-def _as_rows(model: Model, variable: Variable, draws: xr.DataArray) -> np.ndarray:
-    """One row per draw, with axes and labels in the model's order."""
-    dims = [d for d in model.named_vars_to_dims.get(variable.name, ()) if d in draws.dims]
-    for dim in dims:
-        labels = pd.Index(model.coords.get(dim) or ())
-        if dim in draws.indexes and labels.is_unique and len(labels):
-            if labels.isin(draws.indexes[dim]).all():
-                draws = draws.sel({dim: labels})
-    complete = len(dims) == variable.ndim
-    values = draws.transpose("chain", "draw", *(dims if complete else [...])).to_numpy()
-    return values.reshape(-1, *values.shape[2:]).astype(variable.dtype)

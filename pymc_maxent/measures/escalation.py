@@ -1,6 +1,7 @@
 """Solve for λ on draws, by the cheapest route that meets the tolerance."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 import pymc as pm
@@ -10,6 +11,8 @@ from pytensor.graph import Variable
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.measures.forward import ForwardDraws
 from pymc_maxent.measures.prior import Prior
+from pymc_maxent.measures.rounds.solve import Rounds
+from pymc_maxent.measures.space import Space
 from pymc_maxent.solvers.solution import Solution
 
 
@@ -25,8 +28,53 @@ def solve_on_draws(
     first_round: xr.DataTree | None = None,
     max_draws: int | None = None,
 ) -> Solution:
-    """Solve for the tilt of a model's prior, or of its posterior if `with_data`."""
+    """Solve for the tilt of a model's prior, or of its posterior if `with_data`.
+
+    Forward draws come first where the measure has them, and rounds of Markov chains take over
+    where they do not reach.
+
+    Parameters
+    ----------
+    potentials
+        The Potentials that belong to the prior.
+    first_round
+        Existing draws from the measure, before any tilt.
+    max_draws
+        The most new draws to make, of either kind.
+    """
+    if max_draws is not None and not (isinstance(max_draws, Integral) and max_draws > 0):
+        raise ValueError(f"max_draws must be a positive integer, not {max_draws!r}.")
+    factors = (model.potentials, model.observed_RVs) if with_data else (potentials, [])
+    prior = Prior.of(model, statement.expressions, *factors)
+    prior.require_proper()
+    space, (forward_rng, rounds_rng) = Space(prior), rng.spawn(2)
+    budget = np.inf if max_draws is None else max_draws
+
+    is_prior = prior.can_draw and set(prior.potentials) <= set(potentials)
+    if is_prior and first_round is None:
+        forward = ForwardDraws(space, statement, forward_rng, progressbar, budget)
+        if solution := forward.solve(tol):
+            return solution
+        budget -= forward.drawn
+        del forward
+
+    rounds = Rounds(space, statement, rounds_rng, budget)
+    if first_round is not None:
+        rounds.use(first_round, _groups(model, prior, potentials, with_data))
+    return rounds.solve(tol, progressbar)
+
+
+def _groups(
+    model: pm.Model, prior: Prior, potentials: Sequence[Variable], with_data: bool
+) -> list[str]:
+    """Which groups of a DataTree hold draws from the measure."""
     if with_data:
-        raise NotImplementedError("Updates of the posterior need NUTS rounds.")
-    prior = Prior.of(model, statement.expressions, potentials)
-    return ForwardDraws(prior, statement, rng, progressbar).solve(tol)
+        return ["posterior"]
+    has_data = model.observed_RVs or len(potentials) < len(model.potentials)
+    return (
+        ["prior"]
+        if has_data
+        else ["posterior", "prior"]
+        if prior.potentials
+        else ["prior", "posterior"]
+    )

@@ -1,6 +1,6 @@
-"""The part of a model's prior that some expressions depend on."""
+"""The part of a model that some expressions depend on: the measure that an update tilts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,50 +13,85 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.graphs import substitute
 
 IMPROPER = (FlatRV, HalfFlatRV, ICARRV)
 
 
 @dataclass(frozen=True)
 class Prior:
-    """A model's free variables, reweighted by the Potentials that belong to its prior."""
+    """A model's free variables, reweighted by some Potentials and observations.
+
+    With observations it is the model's posterior, which is prior to the constraints.
+    """
 
     model: Model
     expressions: Sequence[Variable]
     potentials: Sequence[Variable]
+    observed: Sequence[Variable] = ()
 
     @classmethod
     def of(
-        cls, model: Model, expressions: Sequence[Variable], potentials: Sequence[Variable]
+        cls,
+        model: Model,
+        expressions: Sequence[Variable],
+        potentials: Sequence[Variable],
+        observed: Sequence[Variable] = (),
     ) -> "Prior":
-        """Keep only the Potentials linked to `expressions`: the rest would just add noise."""
+        """Keep only the factors linked to `expressions`: the rest would just add noise."""
         prior = cls(model, expressions, [])
         while True:
             known = set(prior.variables)
-            linked = [p for p in potentials if known.intersection(ancestors([p]))]
-            if len(linked) == len(prior.potentials):
+            linked = [
+                [factor for factor in factors if known.intersection(_upstream(model, [factor]))]
+                for factors in (potentials, observed)
+            ]
+            if sum(map(len, linked)) == len(prior.factors):
                 return prior
-            prior = cls(model, expressions, linked)
+            prior = cls(model, expressions, *linked)
+
+    @property
+    def factors(self) -> list[Variable]:
+        return [*self.observed, *self.potentials]
 
     @cached_property
     def variables(self) -> list[Variable]:
-        upstream = set(ancestors([*self.expressions, *self.potentials]))
-        return [rv for rv in self.model.free_RVs if rv in upstream]
+        return _upstream(self.model, [*self.expressions, *self.factors])
+
+    @property
+    def improper(self) -> list[Variable]:
+        operations = (getattr(rv.owner.op, "core_op", rv.owner.op) for rv in self.variables)
+        pairs = zip(self.variables, operations, strict=True)
+        return [rv for rv, operation in pairs if isinstance(operation, IMPROPER)]
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether weighted forward draws stand in for it."""
+        return not (self.observed or self.improper)
 
     @property
     def log_weight(self) -> Variable:
         terms = (pt.as_tensor(p, allow_xtensor_conversion=True).sum() for p in self.potentials)
         return sum(terms, pt.constant(0.0, dtype="float64"))
 
-    def sampler(self, outputs: Sequence[Variable]) -> BatchFunction:
-        """Draws the log weight, and then `outputs`."""
-        for rv in self.variables:
-            if isinstance(getattr(rv.owner.op, "core_op", rv.owner.op), IMPROPER):
+    def sampler(
+        self,
+        outputs: Sequence[Variable],
+        replacements: Mapping[Variable, Variable] | None = None,
+        inputs: Mapping[Variable, np.ndarray] | None = None,
+    ) -> BatchFunction:
+        """Draws the log weight, and then `outputs`, with some variables made from `inputs`."""
+        return BatchFunction(substitute([self.log_weight, *outputs], replacements or {}), inputs)
+
+    def require_proper(self) -> None:
+        """Refuse an improper variable that no Potential or observation can make proper."""
+        held = _upstream(self.model, self.factors)
+        for rv in self.improper:
+            if rv not in held:
                 raise ConvergenceError(
                     f"{rv.name} has an improper prior, so it cannot be drawn from. Give it a "
-                    "proper one, or use pymc_maxent.analytic for a flat prior's closed forms."
+                    "proper one, or constrain it alone, which needs no draws."
                 )
-        return BatchFunction([self.log_weight, *outputs])
 
     def require_usable(self, log_weights: np.ndarray) -> None:
         if not np.all(log_weights < np.inf):
@@ -65,3 +100,9 @@ class Prior:
                 f"The prior's Potentials ({names}) are NaN or +inf on part of the prior. "
                 "Make them finite, or -inf where a value is ruled out."
             )
+
+
+def _upstream(model: Model, outputs: Sequence[Variable]) -> list[Variable]:
+    # By node, as the missing and the observed part of one variable come from the same node.
+    nodes = {variable.owner for variable in ancestors(outputs)}
+    return [rv for rv in model.free_RVs if rv.owner in nodes]

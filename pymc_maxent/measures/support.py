@@ -8,17 +8,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from pymc import Model
-from pytensor.graph import Variable
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.batching.integers import integers_needed
-from pymc_maxent.measures.prior import Prior
+from pymc_maxent.constraints.statement import Statement, stack_rows
+from pymc_maxent.measures.space import Space
 from pymc_maxent.solvers.dual import Array
 
 SEEDS, CHILDREN, GENERATIONS = 512, 384, 24
 ALL_BATCH_COST = 2e8  # in array cells; dearer models get smaller generations
+MUTATION_COST = 60  # for one coordinate
 
 
 class Points(NamedTuple):
@@ -37,29 +36,33 @@ class Points(NamedTuple):
 
 
 class Support:
-    """Evaluates the prior's density and the features at any point of the unconstrained space."""
+    """Evaluates a measure's density and the features at any point of the unconstrained space.
 
-    def __init__(self, prior: Prior, rng: np.random.Generator) -> None:
-        model, variables = prior.model, prior.variables
-        self.names = [term.name for term in (*variables, *prior.potentials)]
-        self._rng = rng
-        values = [model.rvs_to_values[rv] for rv in variables]
-        terms = model.logp([*variables, *prior.potentials], sum=False)
-        outputs = [*terms, *model.replace_rvs_by_values(prior.expressions)]
+    Attributes
+    ----------
+    theta
+        The nuisance that the features are made with. Set it to that of the fit in question.
+    """
 
-        _, *draws = prior.sampler([_unconstrained(model, rv) for rv in variables])(SEEDS, rng=rng)
+    def __init__(
+        self, space: Space, statement: Statement, draws: Array, rng: np.random.Generator
+    ) -> None:
+        self.names, self.dimension = space.names, space.dimension
+        self.theta = np.empty(0)
+        self._space, self._statement, self._rng = space, statement, rng
+        outputs = [*space.terms, *space.expressions]
+
         # An index must stay in range. Other integers become floats, which cannot wrap around.
-        indices = integers_needed(outputs, values)
-        examples = {v: d if v in indices else d.astype(float) for v, d in zip(values, draws, strict=True)}
-        self._examples = list(examples.values())
+        indices = integers_needed(outputs, space.inputs)
+        self._dtypes = [x.dtype if x in indices else "float64" for x in space.inputs]
+        self._draws = position = draws[:: max(1, len(draws) // SEEDS)].T
+        examples = dict(zip(space.inputs, self._split(position), strict=True))
         self._function = BatchFunction(outputs, examples)
-        self._children = int(np.clip(ALL_BATCH_COST / GENERATIONS / self._function.cost, 64, CHILDREN))
+        cost = self._function.cost + MUTATION_COST * self.dimension
+        self._children = int(np.clip(ALL_BATCH_COST / GENERATIONS / cost, 64, CHILDREN))
 
-        position = stack_rows(draws)
-        position = position[:, np.isfinite(position).all(axis=0)]
-        self._owner = np.repeat(range(len(draws)), [draw[0].size for draw in draws])
-        self._is_discrete = np.array([d.dtype.kind != "f" for d in draws])[self._owner]
-        is_index = np.array([value in indices for value in values])[self._owner]
+        self._owner, self._is_discrete = space.owner, space.is_discrete
+        is_index = np.array([x in indices for x in space.inputs])[self._owner]
         self._lowest = np.where(is_index, position.min(axis=1), -np.inf)[:, None]
         self._highest = np.where(is_index, position.max(axis=1), np.inf)[:, None]
         low, self._centre, high = np.quantile(position, [0.16, 0.5, 0.84], axis=1, keepdims=True)
@@ -69,23 +72,39 @@ class Support:
         # from paying for a move elsewhere.
         terms = self._raw(position)[: len(self.names)]
         self._caps = [np.where(np.isfinite(t), t, -np.inf).max(axis=0) for t in terms]
-        self.seeds = self._evaluate(position)
 
     @property
-    def dimension(self) -> int:
-        return len(self._owner)
+    def seeds(self) -> Points:
+        return self._evaluate(self._draws)
 
     def distance(self, points: Points) -> Array:
         """How far each point's furthest coordinate is from the centre, in the prior's spreads."""
         return np.nanmax(np.abs(points.position - self._centre) / (self._scale + 1e-300), axis=0)
 
-    def climb(self, rank: Callable[[Points], tuple[Array, Array]]) -> Points:
+    def variable_behind(self, points: Points, at: int) -> str:
+        """The variable that has gone furthest out at one of the points."""
+        position = points.position[:, at : at + 1]
+        with np.errstate(all="ignore"):
+            reach = np.nan_to_num(np.abs(position - self._centre) / self._scale)[:, 0]
+        # A far point may have wandered in variables that the features do not need.
+        trials = np.where(self._owner[:, None] == np.unique(self._owner), self._centre, position)
+        values = stack_rows(self._raw(trials)[len(self.names) :])
+        with np.errstate(all="ignore"):
+            change = self._statement.features(values, self.theta) / points.f[:, [at]] - 1
+        matters = np.abs(np.nan_to_num(change)).max(axis=0) > 0.5
+        own = points.drops[: len(matters), at]
+        furthest = np.array([reach[self._owner == i].max() for i in range(len(matters))])
+        return self.names[np.lexsort((own, matters & (furthest > 3)))[-1]]
+
+    def climb(
+        self, rank: Callable[[Points], tuple[Array, Array]], start: Points | None = None
+    ) -> Points:
         """Evolve points towards a higher score, and return the best at each level of reach.
 
         `rank` gives each point's reach, from 0 to 1e308, and its score. Keeping one point per
         level lets the search cross the valley between the prior's bulk and a distant rise.
         """
-        best = self.seeds
+        best = self.seeds.join(start) if start else self.seeds
         for _ in range(GENERATIONS if best.f.size else 0):
             with np.errstate(all="ignore"):
                 pool = best.join(self._evaluate(self._mutate(best.position)))
@@ -97,14 +116,14 @@ class Support:
 
     def scatter(self) -> Points:
         """Points at every distance from the prior's bulk, found without aim."""
-        points = parents = self.seeds
+        points = parents = seeds = self.seeds
         for _ in range(4 if points.f.size else 0):
             children = self._evaluate(self._mutate(parents.position, 4 * self._children))
-            points, parents = points.join(children), self.seeds.join(children)
+            points, parents = points.join(children), seeds.join(children)
         return points
 
     def _mutate(self, parents: Array, count: int | None = None) -> Array:
-        """Jump, stretch or reset one coordinate, one variable or everything, on any scale."""
+        """Jump, stretch, reset or shrink one coordinate, one variable or everything, on any scale."""
         rng, count = self._rng, count or self._children
         position = parents[:, rng.integers(parents.shape[1], size=count)]
         variable = rng.integers(self._owner[-1] + 1, size=count)
@@ -114,39 +133,41 @@ class Support:
         moved = np.where(scope < 2, one, (self._owner[:, None] == variable) | (scope == 3))
 
         offset = position - self._centre
-        size = self._scale * 10 ** rng.uniform(-1, 3, count)
-        size = np.where(rng.random(count) < 0.25, size * np.abs(offset) / (self._scale + 1e-300), size)
+        exponent = np.where(rng.random(count) < 0.7, *rng.uniform([-1, -9], [3, -1], (count, 2)).T)
         with np.errstate(all="ignore"):
-            jump = position + size * rng.normal(size=position.shape)
-            stretch = self._centre + offset * np.exp(rng.standard_t(2, count))
-        reset = self.seeds.position[:, rng.integers(self.seeds.f.shape[1], size=count)]
-        move = rng.random(count)
-        child = np.where(move < 0.5, jump, np.where(move < 0.85, stretch, reset))
+            size = 10**exponent * np.where(rng.random(count) < 0.25, np.abs(offset), self._scale)
+            moves = (
+                position + size * rng.normal(size=position.shape),
+                self._centre + offset * np.exp(rng.standard_t(2, count)),
+                self._draws[:, rng.integers(self._draws.shape[1], size=count)],
+                # At 0, a non-centred effect lets its scale grow at no cost in likelihood.
+                position * rng.random(count) * (rng.random(count) < 0.5),
+            )
+        child = np.choose(rng.choice(4, count, p=[0.5, 0.3, 0.1, 0.1]), moves)
         child = np.where(self._is_discrete[:, None], child.round(), child)
         child = np.where(moved, child, position).clip(self._lowest, self._highest)
         return child[:, np.isfinite(child).all(axis=0)]
 
+    def _split(self, position: Array) -> list[np.ndarray]:
+        parts = zip(self._space.split(position.T), self._dtypes, strict=True)
+        return [part.astype(dtype) for part, dtype in parts]
+
     def _raw(self, position: Array) -> list[np.ndarray]:
-        count = position.shape[1]
-        values = (
-            position[self._owner == i].T.reshape(count, *example.shape[1:]).astype(example.dtype)
-            for i, example in enumerate(self._examples)
-        )
-        return self._function(count, *values)
+        return self._function(position.shape[1], *self._split(position))
 
     def _evaluate(self, position: Array) -> Points:
         """The points among `position` that lie in the support and have finite features."""
         outputs = self._raw(position)
-        terms, features = outputs[: len(self.names)], outputs[len(self.names) :]
+        terms, values = outputs[: len(self.names)], outputs[len(self.names) :]
         with np.errstate(all="ignore"):
             drops = [
-                np.where(np.isfinite(term), (cap - term).clip(0), np.inf).reshape(len(term), -1).sum(1)
+                np.where(np.isfinite(term), (cap - term).clip(0), np.inf)
+                .reshape(len(term), -1)
+                .sum(1)
                 for cap, term in zip(self._caps, terms, strict=True)
             ]
-        points = Points(position, stack_rows(features), np.array(drops))
-        return points.take(np.isfinite(points.f).all(axis=0) & np.isfinite(points.drops).all(axis=0))
-
-
-def _unconstrained(model: Model, rv: Variable) -> Variable:
-    transform = model.rvs_to_transforms[rv]
-    return rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+        f = self._statement.features(stack_rows(values), self.theta)
+        points = Points(position, f, np.array(drops))
+        return points.take(
+            np.isfinite(points.f).all(axis=0) & np.isfinite(points.drops).all(axis=0)
+        )

@@ -1,99 +1,53 @@
-"""What a search of the support says about a fit on draws: why it failed, or that it misleads."""
-
-from typing import NamedTuple
+"""What a search of the support says about targets that some draws cannot meet."""
 
 import numpy as np
 
 from pymc_maxent.constraints.statement import Statement
-from pymc_maxent.errors import (
-    ConvergenceError,
-    MaxEntError,
-    NotNormalizableError,
-)
 from pymc_maxent.measures.feasibility import Cone, unattainable
 from pymc_maxent.measures.support import Points, Support
 from pymc_maxent.solvers.dual import Array, Targets
-from pymc_maxent.solvers.fit import Fit, smallest_conflict
+from pymc_maxent.solvers.fit import only, smallest_conflict
 from pymc_maxent.solvers.newton import INFEASIBLE, ON_EDGE
 
-CUTS = 4
+CUTS = 10
 DRAWS_KEPT = 4096
+NO_GAP = 1e-12  # between a point and the targets, in the features' spreads
 
 
 def require_attainable(support: Support, statement: Statement, targets: Targets, f: Array) -> None:
-    """Raise if no distribution on the whole support, or none but a limit, meets the targets."""
+    """Raise if no distribution on the whole support, or none but a limit, meets the targets.
+
+    Only expectations are judged, and only once the search has stopped getting closer to them.
+    """
+    if not statement.is_expectation.any():
+        return
+    targets = only(targets, np.flatnonzero(statement.is_expectation))
     extremes = np.concatenate([f.argmin(axis=1), f.argmax(axis=1)])
-    unit = np.subtract(*np.quantile(f[:, :DRAWS_KEPT], [0.9, 0.1], axis=1))
+    few = f[:, :: max(1, f.shape[1] // DRAWS_KEPT)]
+    unit = np.subtract(*np.quantile(few, [0.9, 0.1], axis=1))
     unit = np.where(unit > 0, unit, np.where(np.ptp(f, axis=1) > 0, np.ptp(f, axis=1), 1.0))
-    known = np.hstack([f[:, :DRAWS_KEPT], f[:, extremes], support.scatter().f])
-    cone = Cone(targets, unit)
+    known = np.hstack([few, f[:, extremes], support.scatter().f])
+    cone, found, stalls = Cone(targets, unit), None, 0
     for _ in range(CUTS):
         fit = cone.fit(known)
         if fit.status not in (INFEASIBLE, ON_EDGE):
             return
+        if stalls == 2:
+            break
         # The multipliers separate every known point from the targets. Look for one they do not.
-        found = support.climb(
-            lambda points, lam=fit.lam: (support.distance(points), -lam @ cone.rays(points.f))  # type: ignore[misc]
-        )
+        normal = fit.lam / np.abs(fit.lam).sum()
+
+        def rank(points: Points, normal: Array = normal) -> tuple[Array, Array]:
+            return support.distance(points), -normal @ cone.rays(points.f)
+
+        found = support.climb(rank, found)
+        before, after = ((normal @ cone.rays(x)).min(initial=np.inf) for x in (known, found.f))
+        stalls = stalls + 1 if after > 0.9 * max(before, 0) - NO_GAP else 0
         known = np.hstack([known, found.f])
-    status = cone.fit(known).status
-    if status not in (INFEASIBLE, ON_EDGE):
+    else:
         return
-    conflict = smallest_conflict(targets, lambda t: Cone(t, unit).fit(known).status == status)
-    raise unattainable(statement, targets, conflict, status, known)
-
-
-class Escape(NamedTuple):
-    """A place that no draw reached, where the tilt outweighs the prior's fall in density."""
-
-    variable: str
-    constraint: int
-    lam: float
-    unbounded: bool
-
-    def error(self, statement: Statement) -> MaxEntError:
-        quoted = statement.quote([self.constraint])
-        if self.unbounded:
-            return NotNormalizableError(
-                f"No tilt gives {quoted}. It needs a multiplier near {self.lam:.2g}, and "
-                f"exp(−λ·f) then outgrows the prior's tail in {self.variable}, so Z is infinite. "
-                f"Give {self.variable} a lighter tail, or also bound the expectation of something "
-                "that grows faster, such as the square."
-            )
-        return ConvergenceError(
-            f"Draws from the prior cannot vouch for {quoted}. The multiplier that fits them, "
-            f"{self.lam:.2g}, puts mass far out in {self.variable}, where no draw fell. "
-            f"Give {self.variable} a lighter tail, or move its prior towards the target."
-        )
-
-
-def find_escape(support: Support, f: Array, fit: Fit) -> Escape | None:
-    """Search for mass that the tilt puts where the draws `f` cannot see it."""
-    lam, mean = fit.lam, f @ fit.weights
-    if not lam.any():
-        return None
-    seen = lam @ mean - (lam @ f).min()
-
-    def gain(points: Points) -> Array:
-        return -lam @ (points.f - mean[:, None])
-
-    def rank(points: Points) -> tuple[Array, Array]:
-        reach = gain(points)
-        return reach, np.where(reach > 0, -(1 + points.drops.sum(axis=0)) / reach, -np.inf)
-
-    points = support.climb(rank)
-    with np.errstate(all="ignore"):
-        gains, drops = gain(points), points.drops.sum(axis=0)
-        # In d dimensions the peak density is about d/2 nats above that of a typical draw.
-        escapes = (gains > seen + 3) & (gains > drops + support.dimension / 2)
-        if not escapes.any():
-            return None
-        # A tail that any tilt in this direction outgrows, not only the fitted one.
-        unbounded = escapes & (gains > 1e12) & (gains > 1e3 * drops)
-        at = np.flatnonzero(unbounded if unbounded.any() else escapes)[0]
-        constraint = int(np.argmax(-lam * (points.f[:, at] - mean)))
-    variable = support.names[points.drops[:, at].argmax()]
-    return Escape(variable, constraint, lam[constraint], bool(unbounded.any()))
+    conflict = smallest_conflict(targets, lambda t: Cone(t, unit).fit(known).status == fit.status)
+    raise unattainable(statement, targets, conflict, fit.status, known)
 
 
 def unseen_events(support: Support, statement: Statement, targets: Targets, f: Array) -> np.ndarray:

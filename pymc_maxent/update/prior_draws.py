@@ -7,12 +7,13 @@ from pymc import Model
 from pytensor.graph import Variable
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.measures.forward import FIRST_DRAWS, MAX_WORK
 from pymc_maxent.measures.prior import Prior
+from pymc_maxent.measures.rounds.independent import draw_by_chains
 
 # The pool's effective size per draw returned. About one draw in twice this many repeats another.
 OVERSAMPLING, LEAST_OVERSAMPLING = 100, 5
+SCOUTING = 2**17  # draws that show whether resampling will do
 
 
 def draw_prior(
@@ -22,31 +23,31 @@ def draw_prior(
     draws: int,
     rng: np.random.Generator,
 ) -> list[np.ndarray]:
-    """Resample the variables that `potentials` touch, and draw the rest forward from those."""
+    """Draw the variables that `potentials` touch, and then the rest forward from those."""
     prior = Prior(model, [], potentials)
-    picks = dict(zip(prior.variables, _resample(prior, draws, rng), strict=True))
+    values = _resample(prior, draws, rng) if prior.can_draw else None
+    if values is None:
+        values = draw_by_chains(prior, draws, rng)
+    picks = dict(zip(prior.variables, values, strict=True))
     return BatchFunction(outputs, picks)(draws, *picks.values(), rng=rng)
 
 
-def _resample(prior: Prior, draws: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Pick in proportion to weight from a stream of draws, holding one batch at a time."""
+def _resample(prior: Prior, draws: int, rng: np.random.Generator) -> list[np.ndarray] | None:
+    """Pick in proportion to weight from a stream of draws. None if too few have any weight."""
     sampler = prior.sampler(prior.variables)
-    limit = MAX_WORK / sampler.cost
+    limit = MAX_WORK / 4 / sampler.cost
     picks = [
         np.zeros((draws, *shape), dtype=rv.dtype)
         for rv, shape in zip(prior.variables, sampler.shapes[1:], strict=True)
     ]
     log_total = log_squares = -np.inf
     drawn, worth = 0, 0.0
-    while worth < OVERSAMPLING * draws:
-        is_dear = drawn > limit / 20 and worth >= LEAST_OVERSAMPLING * draws
+    while worth < OVERSAMPLING * max(draws, 20):
+        is_dear = drawn > limit / 5 and worth >= LEAST_OVERSAMPLING * max(draws, 200)
         if is_dear:
             break
-        if drawn > limit:
-            raise ConvergenceError(
-                f"{drawn:,} reweighted draws from the prior are worth {worth:,.0f}, too few to "
-                f"give {draws:,} distinct ones. Ask for fewer draws."
-            )
+        if drawn >= SCOUTING and worth / drawn * limit < LEAST_OVERSAMPLING * max(draws, 200):
+            return None
         count = max(FIRST_DRAWS, drawn // 2)
         for log_weights, *values in sampler.batches(count, rng=rng):
             prior.require_usable(log_weights)

@@ -1,0 +1,56 @@
+"""What the routes that use draws aim for, and how they report it."""
+
+import numpy as np
+
+from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.measures.fitting import Fitted, normalised
+from pymc_maxent.solvers.dual import Array, Nodes, Targets
+from pymc_maxent.solvers.sampling_error import Estimates, effective_size
+from pymc_maxent.solvers.solution import Solution
+
+# Errors this many times below `tol` leave the answer itself, not just its standard error, within.
+AIM_IF_CHEAP, AIM = 5.0, 2.0
+MAX_NUISANCE = 64
+
+
+def targets_on(statement: Statement, values: Nodes) -> Targets:
+    """The statement's targets, with the rounding that these values imply."""
+    if not statement.is_linear:
+        return statement.targets()
+    return statement.targets(np.median(np.abs(values.f[:, :1024]), axis=1))
+
+
+def solution_of(
+    statement: Statement, values: Nodes, fitted: Fitted, errors: Estimates, method: str, n: int
+) -> Solution:
+    if not statement.is_linear:
+        errors = errors._replace(
+            before=statement.statistics(values.f, normalised(values.log_weights)),
+            lam_se=np.hypot(errors.lam_se, _through_nuisance(statement, values, fitted)),
+        )
+    return Solution(
+        labels=statement.labels,
+        targets=statement.target_texts,
+        method=method,
+        lam=fitted.fit.lam,
+        n_draws=n,
+        nuisance=tuple(map(float, fitted.theta)),
+        **errors._asdict(),
+    )
+
+
+def _through_nuisance(statement: Statement, values: Nodes, fitted: Fitted) -> Array:
+    """The error in λ that comes from θ, which is itself an average over the draws."""
+    fit, theta = fitted.fit, fitted.theta
+    unit = statement.pin(values.f, fit.weights, theta)[1] / np.sqrt(effective_size(fit.weights))
+    stride = 1 + len(fit.weights) // 2**16
+    few, log_weights = values.f[:, ::stride], values.log_weights[::stride]
+
+    def mean_at(theta: Array) -> Array:
+        f = statement.features(few, theta)
+        return f @ normalised(log_weights - fit.lam @ f)
+
+    # Different constraints' entries move together once there are too many to try alone.
+    groups = np.arange(len(theta)) % MAX_NUISANCE
+    moves = [mean_at(theta + unit * (groups == g)) - mean_at(theta) for g in np.unique(groups)]
+    return np.linalg.norm(np.nan_to_num(moves) @ fit.whitener.T @ fit.whitener, axis=0)

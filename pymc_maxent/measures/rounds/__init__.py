@@ -1,0 +1,1 @@
+"""Damped rounds of Markov chains, for targets that forward draws do not reach."""

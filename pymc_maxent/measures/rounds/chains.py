@@ -1,0 +1,146 @@
+"""Run one round, and again with more care until its chains are sound."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.measures.rounds.compound import Compound
+from pymc_maxent.measures.rounds.jumps import Jumps
+from pymc_maxent.measures.rounds.nuts import Nuts
+from pymc_maxent.measures.rounds.tilt import Setting, Tilt
+from pymc_maxent.solvers.dual import Array
+
+CHAINS = 4
+FIRST_TUNE, TUNE = 300, 80
+ACCEPTANCE = (0.85, 0.95, 0.99, 0.998, 0.9995)  # tried in turn while there are divergences
+MAX_R_HAT = 1.05
+LONGEST_RETRY = 8000  # draws a chain
+MAX_CELLS, ROUND_CELLS = 2**26, 2**23  # coordinates of all draws, and of one round's
+MAX_DRAWS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Sound draws at one setting, a chain after another. None is the measure itself."""
+
+    setting: Setting | None
+    position: Array
+    values: Array
+    chains: int
+    scores: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+
+class Chains:
+    """Markov chains that carry on from round to round.
+
+    Attributes
+    ----------
+    drawn
+        How many draws have been made after tuning, kept or not.
+    """
+
+    def __init__(self, tilt: Tilt, rng: np.random.Generator, max_draws: float = np.inf) -> None:
+        self._tilt, self._rng = tilt, rng
+        self.jumps = Jumps(tilt)
+        self.limit = min(max_draws, MAX_DRAWS, MAX_CELLS / tilt.space.dimension)
+        self.is_capped = self.limit == max_draws
+        self.drawn, self._care, self._stretch = 0, 0, 1
+        self._starts: Array | None = None
+
+    @property
+    def is_nuts(self) -> bool:
+        return self._tilt.has_gradient and not self._tilt.space.is_discrete.any()
+
+    @property
+    def room(self) -> float:
+        return self.limit - self.drawn
+
+    def run(
+        self, setting: Setting, size: float, guide: Array | None = None, restart: bool = False
+    ) -> Round:
+        """About `size` draws, given a `guide` of draws like them, which a `restart` starts from."""
+        tune = TUNE if self._starts is not None or guide is not None else FIRST_TUNE
+        if guide is not None:
+            self._sampler.adapt(guide)
+        if self._starts is None or restart:
+            self._starts = self._first_starts(guide)
+        size = min(size, ROUND_CELLS / self._tilt.space.dimension)
+        fault, least = "", self._stretch * 100
+        while True:
+            draws = int(min(max(size / CHAINS, least), self.room / CHAINS))
+            if draws < 50:
+                raise self.exhausted(fault or "the rounds had not reached the target")
+            accept, tune = ACCEPTANCE[self._care], max(tune, min(draws // 10, 500))
+            trace = self._sampler.run(setting, self._starts, tune, draws, accept, self._rng)
+            self.drawn += CHAINS * draws
+            self._starts = trace.position[draws - 1 :: draws].copy()
+            values = self._tilt.values(trace.position)
+            divergences = trace.divergences
+            # A step off the edge of the support is an ordinary rejection, not a failure to follow.
+            if trace.rejections and self.jumps.near(setting, trace.position, self._rng).has_wall:
+                divergences -= trace.rejections
+            worst = r_hat(np.vstack([values, trace.logp]), CHAINS)
+            if not divergences and worst < MAX_R_HAT:
+                return Round(setting, trace.position, values, CHAINS, trace.scores)
+
+            self._sampler.adapt(trace.position[:: 1 + len(trace.position) // 2000])
+            tune = max(tune, FIRST_TUNE // 2)
+            if divergences:
+                fault = f"{divergences:,} of {CHAINS * draws:,} transitions diverged"
+                self._care += 1
+                if self._care == len(ACCEPTANCE):
+                    raise ConvergenceError(
+                        f"The sampler's draws cannot be trusted: {fault}, even at target_accept="
+                        f"{accept}. Reparameterise the model (non-centred, for a hierarchy) until "
+                        "pm.sample() has no divergences, or move the target nearer."
+                    )
+            else:
+                fault = f"the chains disagree, with an R-hat of {worst:.2f}"
+                if draws >= LONGEST_RETRY:
+                    raise ConvergenceError(
+                        f"The sampler's draws cannot be trusted: after {draws:,} draws each, "
+                        f"{fault}. The model may have several modes, or be improper. Identify it, "
+                        "as with an ordering or a tighter prior, or move the target nearer."
+                    )
+                least = 3 * draws
+                self._stretch = min(2 * self._stretch, 16)
+
+    def exhausted(
+        self, state: str, advice: str = "Raise tol, or move the target nearer"
+    ) -> ConvergenceError:
+        limit = "max_draws" if self.is_capped else "the limit on draws"
+        advice = "Raise max_draws or tol" if self.is_capped else advice
+        return ConvergenceError(f"When {limit} was reached, {state}. {advice}.")
+
+    def _first_starts(self, guide: Array | None) -> Array:
+        if guide is None:
+            return self._tilt.space.starts(CHAINS, self._rng)
+        # Far apart along the coordinate of least kurtosis, where separate modes would show.
+        offset = np.clip((guide - guide.mean(axis=0)) / (guide.std(axis=0) + 1e-300), -3, 3)
+        flatness = np.mean(offset**4, axis=0) / (np.mean(offset**2, axis=0) ** 2 + 1e-300)
+        order = np.argsort(guide[:, np.where(flatness > 0, flatness, np.inf).argmin()])
+        return guide[order[(np.linspace(0.05, 0.95, CHAINS) * len(order)).astype(int)]]
+
+    @cached_property
+    def _sampler(self) -> Nuts | Compound:
+        return Nuts(self._tilt) if self.is_nuts else Compound(self._tilt)
+
+
+def r_hat(rows: Array, chains: int) -> float:
+    """The largest split R-hat among some rows of draws, on normalised ranks."""
+    half = rows.shape[1] // chains // 2
+    worst = 1.0
+    for row in rows:
+        halves = row.reshape(chains, -1)[:, : 2 * half].reshape(-1, half)
+        if np.ptp(halves) > 1e-9 * np.abs(halves).max():
+            z = ndtri(rankdata(halves).reshape(halves.shape) / (halves.size + 1))
+            within = z.var(axis=1, ddof=1).mean() + 1e-12
+            worst = max(worst, np.sqrt(1 - 1 / half + z.mean(axis=1).var(ddof=1) / within))
+    return float(worst)

@@ -1,0 +1,92 @@
+"""PyMC's own compound steps on a tilt, for models that NUTS cannot sample alone."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc import CompoundStep
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+
+from pymc_maxent.graphs import substitute
+from pymc_maxent.measures.rounds.nuts import Trace
+from pymc_maxent.measures.rounds.tilt import Setting, Tilt
+from pymc_maxent.solvers.dual import Array
+
+# Its NUTS starts from a unit metric, and Metropolis rescales only every 100 steps.
+LEAST_TUNE = 300
+
+
+class Compound:
+    """The steps that `pm.sample` would choose, built once and run a chain at a time."""
+
+    def __init__(self, tilt: Tilt) -> None:
+        self._tilt, space = tilt, tilt.space
+        prior = space.prior
+        values = [pt.as_tensor(value, allow_xtensor_conversion=True) for value in space.values]
+        potential = substitute([tilt.potential], dict(zip(space.inputs, values, strict=True)))
+        # The steps are chosen by each variable's own distribution, so they get a view of the model.
+        view = object.__new__(type(prior.model))
+        view.__dict__.update(
+            {name: item for name, item in vars(prior.model).items() if name != "_cache"},
+            free_RVs=prior.variables,
+            observed_RVs=list(prior.observed),
+            potentials=potential,
+            deterministics=[],
+        )
+        given, chosen = assign_step_methods(view)
+        with view:
+            steps = instantiate_steppers(
+                view, given, chosen, initial_point=self._point(space.centre)
+            )
+        self._step = CompoundStep(_leaves(steps))
+
+    def adapt(self, position: Array) -> None:
+        """The steps tune themselves."""
+
+    def run(
+        self,
+        setting: Setting,
+        starts: Array,
+        tune: int,
+        draws: int,
+        target_accept: float,
+        rng: np.random.Generator,
+    ) -> Trace:
+        self._tilt.set(setting)
+        step, tune = self._step, max(tune, LEAST_TUNE)
+        position = np.empty((len(starts), draws, starts.shape[1]))
+        divergences = rejections = 0
+        for chain, start in zip(position, starts, strict=True):
+            self._restart(tune, draws, target_accept, rng.spawn(1)[0])
+            point = self._point(start)
+            names = list(point)
+            for i in range(-tune, draws):
+                if i == 0:
+                    step.stop_tuning()
+                with np.errstate(all="ignore"):
+                    point, stats = step.step(point)
+                self._tilt.gradients += sum(int(own.get("tree_size", 0)) for own in stats)
+                if i >= 0:
+                    chain[i] = np.concatenate([np.ravel(point[name]) for name in names])
+                    for own in stats:
+                        diverged = bool(own.get("diverging"))
+                        divergences += diverged
+                        rejections += diverged and not np.isfinite(own["max_energy_error"])
+        flat = position.reshape(-1, starts.shape[1])
+        return Trace(flat, self._tilt.space.logp(flat), None, divergences, rejections)
+
+    def _restart(self, tune: int, draws: int, accept: float, rng: np.random.Generator) -> None:
+        self._step.setup_chain(rng, tune, draws)
+        self._step.reset_tuning()
+        for method in self._step.methods:
+            method.tune, method.iter_count = True, 0
+            if hasattr(method, "step_adapt"):
+                method.step_adapt._target = accept
+
+    def _point(self, position: Array) -> dict[str, np.ndarray]:
+        space = self._tilt.space
+        parts = zip(space.values, space.split(position), strict=True)
+        return {value.name: part.astype(value.dtype) for value, part in parts}
+
+
+def _leaves(steps: object) -> list:
+    methods = steps if isinstance(steps, list) else getattr(steps, "methods", None)
+    return [steps] if methods is None else [leaf for step in methods for leaf in _leaves(step)]

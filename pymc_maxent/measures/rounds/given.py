@@ -1,0 +1,76 @@
+"""Draws that the user already has, as the first round."""
+
+import warnings
+
+import numpy as np
+import xarray as xr
+
+from pymc_maxent.graphs import shapes_of
+from pymc_maxent.measures.rounds.chains import MAX_R_HAT, Chains, Round, r_hat
+from pymc_maxent.measures.rounds.controls import identity_gap
+from pymc_maxent.measures.rounds.tilt import Tilt
+from pymc_maxent.measures.stored import as_rows
+
+LEAST_DRAWS = 100
+MISMATCH = 7.0  # standard errors in Davis's identity
+
+
+def given_round(
+    tilt: Tilt, chains: Chains, idata: xr.DataTree, groups: list[str], rng: np.random.Generator
+) -> Round | None:
+    """The draws of the first of `groups` that `idata` has, or None if they are not sound."""
+    children = getattr(idata, "children", {})
+    group = next((name for name in groups if name in children), None)
+    if group is None:
+        raise ValueError(
+            f"The draws to start from must be a DataTree with a {' or '.join(groups)} group, "
+            "drawn from this model before the update."
+        )
+    if "maxent" in children and not tilt.space.prior.potentials:
+        raise ValueError("These draws are from an updated model. Pass the original model's draws.")
+    dataset = idata[group].to_dataset()
+    dataset = dataset if "chain" in dataset.dims else dataset.expand_dims("chain")
+    position = _positions(tilt, dataset, group)
+    first = Round(None, position, tilt.values(position), dataset.sizes["chain"])
+
+    stats = children.get("sample_stats", {}) if group == "posterior" else {}
+    divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+    worst = r_hat(np.vstack([first.values, tilt.space.logp(position)]), first.chains)
+    if divergences or worst >= MAX_R_HAT:
+        fault = f"{divergences} divergences" if divergences else f"an R-hat of {worst:.2f}"
+        warnings.warn(f"The given draws have {fault}, so new ones replace them.", stacklevel=5)
+        return None
+    if tilt.has_gradient and not tilt.changes_base:
+        smooth = ~chains.jumps.near(tilt.origin, position, rng).is_rough
+        scores = tilt.scores(tilt.origin, position)
+        if (gap := identity_gap(position[:, smooth], scores[:, smooth])) > MISMATCH:
+            raise ValueError(
+                f"The {group} draws do not follow this model: they miss Davis's identity by "
+                f"{gap:.0f} standard errors. Pass draws from this very model, with its present "
+                "data and no update, or pass none."
+            )
+        return Round(None, position, first.values, first.chains, scores)
+    return first
+
+
+def _positions(tilt: Tilt, dataset: xr.Dataset, group: str) -> np.ndarray:
+    space = tilt.space
+    variables = space.prior.variables
+    if missing := [rv.name for rv in variables if rv.name not in dataset]:
+        raise ValueError(f"The {group} group lacks {missing}. Keep every free variable in it.")
+    if dataset.sizes["draw"] < LEAST_DRAWS:
+        raise ValueError(f"The {group} group needs at least {LEAST_DRAWS} draws a chain.")
+    draws = [as_rows(space.prior.model, rv, dataset[rv.name]) for rv in variables]
+    for rv, rows, shape in zip(variables, draws, shapes_of(variables), strict=True):
+        if rows.shape[1:] != shape:
+            raise ValueError(
+                f"{rv.name} has shape {rows.shape[1:]} in the {group} group, but {shape} in the "
+                "model. Pass draws from this model."
+            )
+    position = space.locate(draws)
+    if not (np.isfinite(position).all() and np.isfinite(space.logp(position)).all()):
+        raise ValueError(
+            f"Some of the {group} draws are NaN, or have no density in this model. "
+            "Pass draws from this model."
+        )
+    return position

@@ -1,0 +1,94 @@
+"""Where the next round goes: as far towards the targets as the draws in hand can see."""
+
+import numpy as np
+from scipy.special import expit
+
+from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.measures.existence import Escape, find_escape
+from pymc_maxent.measures.fitting import Fitted, fit_statement, normalised, thinned
+from pymc_maxent.measures.rounds.pool import Pool
+from pymc_maxent.measures.rounds.tilt import Setting, Tilt
+from pymc_maxent.measures.support import Support
+from pymc_maxent.solvers.dual import Array, Nodes, Targets
+from pymc_maxent.solvers.fit import Fit
+from pymc_maxent.solvers.newton import CONVERGED
+from pymc_maxent.solvers.sampling_error import effective_size
+
+BISECTIONS = 7
+ODDS = (-7.0, 13.0)  # the log odds of the least and the most of the way that a damped step goes
+WIDTHS = (0.3, 0.15, 0.08, 0.04, 0.02)  # of a smoothed jump, in spreads of its margin
+GUARDS = (0.01, 0.03, 0.1, 0.3)  # multipliers, in inverse standard deviations
+SEARCH_NODES = 2**15
+GUIDE = 1000  # draws that show a round what to expect
+
+
+def tilted(
+    statement: Statement, values: Nodes, targets: Targets, lam: Array, theta: Array
+) -> Fitted:
+    """The nodes at a given λ and θ, in the form of a fit."""
+    f = statement.features(values.f, theta)
+    weights = normalised(values.log_weights - lam @ f if lam.any() else values.log_weights)
+    return Fitted(f, targets, Fit(CONVERGED, lam, np.nan, np.diag(0 * lam), weights), theta)
+
+
+def is_seen(fitted: Fitted, least: float) -> bool:
+    return fitted.fit.converged and effective_size(fitted.fit.weights) >= least
+
+
+def damped_step(
+    statement: Statement, values: Nodes, targets: Targets, here: Setting, least: float
+) -> Fitted:
+    """The furthest fit along the line to the targets that keeps `least` effective draws."""
+    few = thinned(values, SEARCH_NODES)
+    lam, theta = here.lam, here.theta
+    start = tilted(statement, few, targets, lam, theta)
+    now = statement.statistics(few.f, start.fit.weights) - targets.sigma**2 * lam
+    goal = np.where(lam > 0, targets.upper, targets.lower)
+    goal = np.where((lam != 0) & np.isfinite(goal), goal, now.clip(targets.lower, targets.upper))
+    gap = np.nan_to_num(now - goal)
+    low, high = ODDS
+    for _ in range(BISECTIONS):
+        odds = (low + high) / 2
+        left = gap * expit(-odds)
+        nearer = targets._replace(lower=targets.lower + left, upper=targets.upper + left)
+        trial = fit_statement(statement, few, nearer, lam, theta)
+        if is_seen(trial, least):
+            low, lam, theta = odds, trial.fit.lam, trial.theta
+        else:
+            high = odds
+    return tilted(statement, values, targets, lam, theta)
+
+
+def made_proper(
+    support: Support,
+    statement: Statement,
+    values: Nodes,
+    here: Setting,
+    step: Fitted,
+    escape: Escape,
+) -> Fitted:
+    """A step that escapes, guarded by a faster-growing feature or shortened until it does not."""
+    lam, trials = step.fit.lam, []
+    if guard := escape.guard(statement.targets()):
+        j, sign = guard
+        sd = np.sqrt(np.cov(step.f[j], aweights=step.fit.weights, ddof=0))
+        trials += [np.where(np.arange(len(lam)) == j, sign * size / sd, lam) for size in GUARDS]
+    trials += [here.lam + share * (lam - here.lam) for share in (0.7, 0.4, 0.15, 0.04)]
+    for trial in trials:
+        candidate = tilted(statement, values, step.targets, trial, step.theta)
+        if not find_escape(support, candidate.f, candidate.fit.weights, trial):
+            return candidate
+    return tilted(statement, values, step.targets, here.lam, here.theta)
+
+
+def smoothest(tilt: Tilt, pool: Pool, setting: Setting, weights: Array, guide: Array) -> Setting:
+    """A setting, smoothed as much as leaves half of the draws' worth under its exact `weights`."""
+    if not tilt.is_smoothed:
+        return setting
+    spreads = tilt.spreads(setting, guide)
+    for width in WIDTHS:
+        setting = setting._replace(widths=width * spreads)
+        smooth = normalised(pool.values.log_weights + pool.log_ratio(setting))
+        if weights @ (weights / np.maximum(smooth, 1e-300)) < 2:
+            break
+    return setting

@@ -1,0 +1,215 @@
+"""Walk λ from 0 to the targets in rounds, each within sight of the draws so far."""
+
+import numpy as np
+import xarray as xr
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.errors import ConvergenceError, MaxEntError
+from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, solution_of, targets_on
+from pymc_maxent.measures.existence import require_means, require_met, restrain
+from pymc_maxent.measures.fitting import Fitted, fit_statement, normalised
+from pymc_maxent.measures.rounds.chains import CHAINS, Chains, Round
+from pymc_maxent.measures.rounds.corrected import Corrector
+from pymc_maxent.measures.rounds.given import given_round
+from pymc_maxent.measures.rounds.path import GUIDE, damped_step, is_seen, made_proper, smoothest
+from pymc_maxent.measures.rounds.pool import Pool
+from pymc_maxent.measures.rounds.tilt import Setting, Tilt
+from pymc_maxent.measures.space import Space
+from pymc_maxent.measures.support import SEEDS, Support
+from pymc_maxent.measures.verdicts import require_attainable, unseen_events
+from pymc_maxent.solvers.dual import Targets
+from pymc_maxent.solvers.sampling_error import Estimates, effective_size
+from pymc_maxent.solvers.solution import Solution
+
+MAX_ROUNDS, MAX_BLOCKED, MAX_STUCK = 80, 10, 4
+STEP_DRAWS, DRAWS_PER_CONSTRAINT = 600, 25
+KEPT_SHARE = 0.25  # of a round's draws that the next step's weights must be worth
+LEAST_WORTH = 1000  # effective draws behind an answer, at the default tolerance
+LOG_Z_TOLERANCE = 3.0  # times `tol`, in nats, for each standard deviation travelled
+SPARE_WORK, SPARE_DRAWS = 1e9, 40_000  # spent freely on accuracy beyond `tol`; work is in cells
+
+
+class Rounds:
+    """Solves a statement on pooled rounds of NUTS, or of PyMC's compound steps."""
+
+    def __init__(
+        self,
+        space: Space,
+        statement: Statement,
+        rng: np.random.Generator,
+        max_draws: float = np.inf,
+    ) -> None:
+        self._space, self._statement, self._rng = space, statement, rng
+        self._tilt = Tilt(space, statement)
+        self._chains, self._pool = Chains(self._tilt, rng, max_draws), Pool(self._tilt)
+        self._corrector = Corrector(self._tilt, self._pool, self._chains.jumps, rng)
+        self._size = max(STEP_DRAWS, DRAWS_PER_CONSTRAINT * len(statement.labels))
+        self._searched = False
+
+    @property
+    def gradients(self) -> int:
+        """How many gradients of the log density have been evaluated, tuning included."""
+        return self._tilt.gradients
+
+    def use(self, idata: xr.DataTree, groups: list[str]) -> None:
+        """Take existing draws of the measure as the first round."""
+        if first := given_round(self._tilt, self._chains, idata, groups, self._rng):
+            self._add(first)
+
+    def solve(self, tol: float, progressbar: bool = False) -> Solution:
+        columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+        with Progress(*columns, transient=True, disable=not progressbar) as self._progress:
+            self._task = self._progress.add_task("Round 1: compiling and sampling", total=None)
+            self._start()
+            return self._walk(tol)
+
+    def _start(self) -> None:
+        """Draw from the measure itself, and set up the search of its support."""
+        space, tilt, pool, rng = self._space, self._tilt, self._pool, self._rng
+        if not pool.rounds and space.prior.can_draw and not space.prior.potentials:
+            if self._chains.room < 2 * self._size:
+                raise self._chains.exhausted("the draws had not reached the target")
+            position = space.draw(int(min(4 * self._size, self._chains.room / 2)), rng)
+            self._chains.drawn += len(position)
+            self._add(Round(None, position, tilt.values(position), 1))
+        if not pool.rounds:
+            self._add(self._chains.run(tilt.first_setting(rng), self._size))
+        weights = normalised(pool.values.log_weights)
+        self._support = Support(space, self._statement, pool.resample(weights, SEEDS, rng), rng)
+        self._targets = targets_on(self._statement, pool.values)
+        self._here = tilt.origin
+        if not self._statement.is_linear:
+            theta = self._statement.pin(pool.values.f, weights)[0]
+            if not np.isfinite(theta).all():
+                raise self._unseen(np.flatnonzero(~self._statement.is_expectation))
+            self._here = tilt.origin._replace(theta=theta)
+        self._support.theta = self._here.theta
+
+    def _walk(self, tol: float) -> Solution:
+        statement, pool, targets = self._statement, self._pool, self._targets
+        blocked = stuck = 0
+        for _ in range(MAX_ROUNDS):
+            step, held, escape = restrain(self._support, self._advance, self._advance(targets))
+            size, errors = float(self._size), None
+            if escape:
+                if (blocked := blocked + 1) > MAX_BLOCKED:
+                    raise escape.error(statement, targets)
+                step = made_proper(self._support, statement, pool.values, self._here, step, escape)
+                size *= blocked
+            elif self._has_arrived and not len(self._unseen_events(step)):
+                step, errors = self._corrector(step, self._setting_for(step))
+                require_means(self._support, statement, targets, step)
+                require_met(statement, targets, held, errors, 6)
+                size = self._still_needed(step, errors, tol)
+                if not size:
+                    errors = require_met(statement, targets, held, errors, 4)
+                    if not self._strengthen_path(errors, tol):
+                        method = "NUTS draws" if self._chains.is_nuts else "compound-step draws"
+                        return solution_of(statement, pool.values, step, errors, method, len(pool))
+                    continue
+            elif self._has_arrived or np.array_equal(step.fit.lam, self._here.lam):
+                # Nothing in the pool leads on, as when an event is too rare to have been drawn.
+                if (stuck := stuck + 1) > MAX_STUCK:
+                    raise self._unseen(self._unmet(step))
+                size *= 3**stuck
+            self._report(step, errors, tol)
+            self._here = self._setting_for(step)
+            self._add(self._chains.run(self._here, size, self._guide(step)))
+        raise ConvergenceError(
+            f"{MAX_ROUNDS} rounds of draws did not settle on {statement.quote(self._unmet(step))}. "
+            "Move the prior towards the target, or raise tol."
+        )
+
+    def _advance(self, targets: Targets) -> Fitted:
+        """The fit to the targets if the pool can see it, and otherwise a step towards it."""
+        statement, values, here = self._statement, self._pool.values, self._here
+        least = KEPT_SHARE * self._size
+        fitted = fit_statement(statement, values, targets, here.lam, here.theta)
+        if is_seen(fitted, least) and not statement.is_linear and len(self._pool.rounds) % 2:
+            # The path leads to the nearest θ that works, which need not be the best.
+            other = fit_statement(statement, values, targets)
+            fitted = other if is_seen(other, least) and other.cost < fitted.cost - 0.01 else fitted
+        if not fitted.fit.converged and not self._searched:
+            self._searched, self._support.theta = True, here.theta
+            require_attainable(self._support, statement, targets, fitted.f)
+        self._has_arrived = is_seen(fitted, least)
+        return fitted if self._has_arrived else damped_step(statement, values, targets, here, least)
+
+    def _still_needed(self, fitted: Fitted, errors: Estimates, tol: float) -> float:
+        """How many more draws to make at a fit. 0 once it is accurate enough."""
+        chains, worth = self._chains, effective_size(fitted.fit.weights)
+        relative = errors.relative_error(fitted.targets)
+        error, spread = relative.max(), np.max(errors.lam_se * errors.sd)
+        needed = max(worth * (error / tol) ** 2, min(LEAST_WORTH, 10 / tol))
+        # Python-level steps are too slow to spend on accuracy that was not asked for.
+        aim = AIM if chains.is_nuts else 1.3
+        goal = max(needed, worth * (aim * error / tol) ** 2)
+        if chains.is_nuts:
+            work = self._tilt.cost * max(1.0, self.gradients / max(1, chains.drawn))
+            welcome = worth * (AIM_IF_CHEAP * max(error, spread) / tol) ** 2
+            goal = max(goal, min(welcome, SPARE_DRAWS, SPARE_WORK / work))
+        if needed <= worth and (goal <= 1.3 * worth or chains.room < self._size):
+            return 0
+        if chains.room < 50 * CHAINS or (worth > 8 * LEAST_WORTH and needed > 5 * chains.limit):
+            quoted = self._statement.quote([int(relative.argmax())])
+            raise chains.exhausted(f"{quoted} had an error of {error:.2g} sd, against tol={tol:g}")
+        # More draws allow more control variates, so a rough error overstates the need.
+        return float(np.clip(1.1 * goal - worth, self._size, max(4 * worth, 4 * self._size)))
+
+    def _strengthen_path(self, errors: Estimates, tol: float) -> bool:
+        """Repeat the round that adds most to the error of log Z, if that error is too large."""
+        variances = self._corrector.log_z_variances
+        allowed = LOG_Z_TOLERANCE * tol * max(1.0, np.sqrt(2 * errors.kl) / 2)
+        if variances.sum() <= allowed**2 or self._chains.room < self._size:
+            return False
+        excess = variances.sum() / allowed**2
+        for at in np.flatnonzero(variances >= variances.max() / 3):
+            weak = self._pool.rounds[at]
+            size = min(len(weak) * min(1.5 * excess, 6), self._chains.room)
+            if size >= self._size:
+                setting = weak.setting or self._tilt.first_setting(self._rng, weak.position)
+                guide = weak.position[:: 1 + len(weak) // GUIDE]
+                self._add(self._chains.run(setting, size, guide, restart=True))
+        return True
+
+    def _add(self, new: Round) -> None:
+        self._statement.require_usable(new.values)
+        self._pool.add(new)
+
+    def _guide(self, fitted: Fitted) -> np.ndarray:
+        return self._pool.resample(fitted.fit.weights, GUIDE, self._rng)
+
+    def _setting_for(self, fitted: Fitted) -> Setting:
+        setting = self._tilt.origin._replace(lam=fitted.fit.lam, theta=fitted.theta)
+        return smoothest(self._tilt, self._pool, setting, fitted.fit.weights, self._guide(fitted))
+
+    def _unseen_events(self, fitted: Fitted) -> np.ndarray:
+        return unseen_events(self._support, self._statement, self._targets, fitted.f)
+
+    def _residuals(self, fitted: Fitted) -> np.ndarray:
+        """How far each statistic is from its target, in standard deviations of its feature."""
+        weights, targets = fitted.fit.weights, self._targets
+        now = self._statement.statistics(self._pool.values.f, weights)
+        now = now - targets.sigma**2 * fitted.fit.lam
+        sd = np.sqrt(np.square(fitted.f - (fitted.f @ weights)[:, None]) @ weights)
+        return np.abs(now - now.clip(targets.lower, targets.upper)) / (sd + 1e-100)
+
+    def _unmet(self, fitted: Fitted) -> np.ndarray:
+        unseen = self._unseen_events(fitted)
+        return unseen if len(unseen) else np.argsort(-self._residuals(fitted))[:1]
+
+    def _unseen(self, constraints: np.ndarray) -> MaxEntError:
+        return ConvergenceError(
+            f"Draws do not reach {self._statement.quote(constraints)}: none of "
+            f"{len(self._pool):,} lead towards it, though values further out might. Move or widen "
+            "the prior so that it covers the target, or truncate it to rule values out."
+        )
+
+    def _report(self, step: Fitted, errors: Estimates | None, tol: float) -> None:
+        weights, base = step.fit.weights, normalised(self._pool.values.log_weights)
+        kl = weights @ np.log(np.maximum(weights, 1e-300) / np.maximum(base, 1e-300))
+        gaps = errors.relative_error(step.targets) if errors else self._residuals(step)
+        text = f"Round {len(self._pool.rounds) + 1}: residual {gaps.max():.2g} sd, KL {kl:.3g} nats"
+        done = {"total": 1, "completed": min(0.95, (tol / AIM / max(gaps.max(), 1e-9)) ** 2)}
+        self._progress.update(self._task, description=text, **(done if errors else {}))
