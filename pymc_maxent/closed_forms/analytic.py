@@ -10,12 +10,12 @@ from pytensor.tensor import TensorVariable
 
 from pymc_maxent.closed_forms.families import FAMILIES, Family, flat, laplace
 from pymc_maxent.constraints.language import Constraint
-from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, NotNormalizableError
-from pymc_maxent.measures.standalone import Standalone, trace
 from pymc_maxent.measures.feasibility import unattainable
+from pymc_maxent.measures.standalone import Standalone, trace
 from pymc_maxent.solvers.dual import Array, Targets, target_term
 from pymc_maxent.solvers.fit import smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, STALLED, Minimum, minimise
@@ -117,7 +117,8 @@ def recognise(problem: Standalone) -> Affine | None:
     evaluate = problem.evaluator(features)
     for family in families:
         usable = family and np.isfinite(family.eta).all() and (family.is_enumerated or not kinks)
-        if family and usable and (affine := _regress(family, evaluate(family.points))):
+        if family and usable and (affine := _regress(family, f := evaluate(family.points))):
+            problem.statement.require_usable(f)
             return affine
     return None
 
@@ -139,7 +140,9 @@ def _regress(family: Family, f: Array) -> Affine | None:
             fit = np.linalg.lstsq((weighted.T / norms), (feature - row @ design) / size)[0]
             row += fit / norms
             terms = np.abs(row[:, None] * design)
-            size = terms.sum(axis=0) + np.abs(feature) + 1e-6 * np.median(terms.sum(axis=0)) + 1e-300
+            size = (
+                terms.sum(axis=0) + np.abs(feature) + 1e-6 * np.median(terms.sum(axis=0)) + 1e-300
+            )
         if np.any(np.abs(feature - row @ design) > 1e-9 * size):
             return None
         row[(terms <= 1e-13 * size).all(axis=1)] = 0.0
@@ -187,7 +190,9 @@ def solve_closed_form(affine: Affine, statement: Statement) -> ClosedForm:
 
 def _minimise(affine: Affine, targets: Targets) -> Minimum | None:
     """The dual's minimum, or None if no tilt of a flat prior is integrable."""
-    start = _proper_start(affine, targets) if affine.family.is_flat else np.zeros(len(affine.offset))
+    start = (
+        _proper_start(affine, targets) if affine.family.is_flat else np.zeros(len(affine.offset))
+    )
     if start is None:
         return None
     with np.errstate(all="ignore"):

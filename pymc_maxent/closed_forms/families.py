@@ -119,7 +119,7 @@ def shifted_mvnormal(mu: Array, cov: Array) -> Family:
         mu + _scattered(len(mu), len(mu)) * np.sqrt(np.diag(cov)),
         lambda x: (x - mu).T,
         np.zeros(len(mu)),
-        lambda eta: eta @ cov @ eta / 2,
+        lambda eta: float(eta @ cov @ eta / 2),
         lambda eta: (cov @ eta, cov),
         lambda eta: pm.MvNormal.dist(mu + cov @ eta, cov),
     )

@@ -123,7 +123,9 @@ def tail_mean(q: float) -> Kind:
         sd = _standardise(w, g)[1]
         exact, near = np.empty_like(sd), np.empty_like(sd)
         for at in np.ndindex(sd.shape[:-1]):
-            weights, values = (np.broadcast_to(a, (*sd.shape[:-1], g.shape[-1]))[at] for a in (w, g))
+            weights, values = (
+                np.broadcast_to(a, (*sd.shape[:-1], g.shape[-1]))[at] for a in (w, g)
+            )
             order = np.argsort(values)
             steps = np.repeat(values[order], 2)
             cdf = np.repeat(np.append(0, np.cumsum(weights[order])), 2)[1:-1]

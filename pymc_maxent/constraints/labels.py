@@ -143,8 +143,9 @@ def _match_axes(own_axes: list[Axis], axes: list[Axis]) -> list[int]:
     places: list[int | None] = [None] * len(own_axes)
     for matches in (
         lambda own, axis: own.dim is not None and own.dim == axis.dim,
-        lambda own, axis: not isinstance(own.labels, pd.RangeIndex)
-        and _same_labels(own.labels, axis.labels),
+        lambda own, axis: (
+            not isinstance(own.labels, pd.RangeIndex) and _same_labels(own.labels, axis.labels)
+        ),
         lambda own, axis: True,
     ):
         for i, own in enumerate(own_axes):

@@ -70,7 +70,9 @@ class Statistic:
         if self.quantile or other.quantile:
             raise TypeError(f"Quantiles cannot be ranked ({name}). Compare each with a value.")
         if self.kind is other.kind is MEAN and self.is_symbolic and other.is_symbolic:
-            return Statistic(MEAN, (self.arguments[0].astype("float64") - other.arguments[0],), name)
+            return Statistic(
+                MEAN, (self.arguments[0].astype("float64") - other.arguments[0],), name
+            )
         kind = difference(self.kind, other.kind)
         return Statistic(kind, self.arguments + other.arguments, name)
 

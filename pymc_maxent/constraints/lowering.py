@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -50,7 +49,7 @@ def lower(
         axes = next(full, [Axis(length) for length in shape])
         given = (constraint.lower, constraint.upper, constraint.sigma)
         aligned = [labelling.align(_value(x), axes, name) for x in given]
-        _require_sound_target(constraint, *aligned)
+        require_sound_target(constraint, *aligned)
         parts = [constraint]
         if constraint.statistic.quantile:
             parts = as_probabilities(constraint, *aligned[:2])
@@ -143,7 +142,7 @@ def _value(target: Any) -> Any:
     return xr.DataArray(value, dims=target.type.dims) if hasattr(target.type, "dims") else value
 
 
-def _require_sound_target(constraint: Constraint, lower: Array, upper: Array, sigma: Array) -> None:
+def require_sound_target(constraint: Constraint, lower: Array, upper: Array, sigma: Array) -> None:
     finite = np.concatenate([lower[np.isfinite(lower)], upper[np.isfinite(upper)]])
     faults = {
         "the target is NaN or missing. Give a number": np.isnan(lower) | np.isnan(upper),

@@ -68,5 +68,7 @@ def operation_name(op: Any) -> str:
 def _describe_index(item: Any) -> str:
     if not isinstance(item, slice):
         return describe(item, 2)
-    parts = ("" if part is None else describe(part, 2) for part in (item.start, item.stop, item.step))
+    parts = (
+        "" if part is None else describe(part, 2) for part in (item.start, item.stop, item.step)
+    )
     return ":".join(parts).removesuffix(":")

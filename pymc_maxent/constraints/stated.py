@@ -53,8 +53,8 @@ def as_expectation(constraint: Constraint, others: list[Constraint]) -> Constrai
         feature = kind.feature(theta, *statistic.tensors)
     except (TypeError, NotImplementedError):
         raise NotImplementedError(
-            f"In a closed form, or with symbolic arguments, {statistic} needs one exact or one-sided "
-            "target, and the mean (for Skew and Kurtosis, the Sd too) stated with ==. That mean "
-            "may be a variable of the model."
+            f"In a closed form, or with symbolic arguments, {statistic} needs one exact or "
+            "one-sided target, and the mean (for Skew and Kurtosis, the Sd too) stated with ==. "
+            "That mean may be a variable of the model."
         ) from None
     return replace(constraint, statistic=Statistic(MEAN, (feature,), statistic.name))

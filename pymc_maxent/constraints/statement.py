@@ -25,7 +25,7 @@ class Block(NamedTuple):
     rows: slice
     nuisance: slice
 
-    def entries(self, theta: Array) -> list[Array]:
+    def entries(self, theta: np.ndarray) -> list[np.ndarray]:
         """This constraint's part of θ, as views that broadcast against nodes."""
         return list(theta[self.nuisance].reshape(-1, *self.shape, 1))
 
@@ -162,14 +162,16 @@ class Statement:
         epsilon = self.per_feature(_epsilon(c.statistic.arguments[0]) for c in self.constraints)
         return Targets(self.lower, self.upper, self.sigma, ROUNDINGS * epsilon * magnitude)
 
-    def require_usable(self, values: Array, weights: Array | None = None) -> None:
+    def require_usable(self, values: Array, weights: np.ndarray | None = None) -> None:
         """Refuse values, at nodes of a prior, that have no expectation."""
         for constraint, (block, arguments) in zip(
             self.constraints, self.arguments(values), strict=True
         ):
             for argument in arguments:
                 if not np.isfinite(argument).all():
-                    broken = ~np.isfinite(np.broadcast_to(argument, (*block.shape, values.shape[1])))
+                    broken = ~np.isfinite(
+                        np.broadcast_to(argument, (*block.shape, values.shape[1]))
+                    )
                     share = np.ravel(np.average(broken, axis=-1, weights=weights))
                     raise ValueError(
                         f"The expression in {self.labels[block.rows.start + share.argmax()]} is "

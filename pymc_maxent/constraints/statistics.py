@@ -5,10 +5,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Constant, Variable, ancestors
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.graph import Variable
 from pytensor.xtensor.type import XTensorType
 
 from pymc_maxent.constraints import kinds
@@ -149,8 +147,6 @@ def _as_argument(value: Any) -> Any:
         value = pt.as_tensor(value)
     if value.dtype.startswith("complex"):
         raise TypeError("Constrain the real and imaginary parts of a complex expression apart.")
-    if _combines_a_python_bool(value):
-        raise TypeError(PYTHON_EQUALITY)
     return value
 
 
@@ -159,21 +155,3 @@ def _holds_a_tensor(items: list | tuple) -> bool:
         isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_a_tensor(x))
         for x in items
     )
-
-
-def _combines_a_python_bool(expression: Variable) -> bool:
-    """Whether the graph has the likes of `(k == 0) & (x > 1)`, which is always false."""
-    named = [variable for variable in ancestors([expression]) if variable.name]
-    for variable in ancestors([expression], blockers=named):
-        if variable.name or variable.owner is None:
-            continue
-        scalar_op = getattr(variable.owner.op, "scalar_op", None)
-        if not isinstance(scalar_op, ps.AND | ps.OR | ps.Add | ps.Mul | ps.Switch):
-            continue
-        operands = variable.owner.inputs[: 1 if isinstance(scalar_op, ps.Switch) else None]
-        for operand in operands:
-            while operand.owner and isinstance(operand.owner.op, DimShuffle):
-                operand = operand.owner.inputs[0]
-            if isinstance(operand, Constant) and operand.dtype == "bool" and operand.ndim == 0:
-                return True
-    return False

@@ -23,7 +23,7 @@ def _cuts(outputs: Sequence[Variable], x: Variable) -> list[TensorVariable]:
     return switches_of(outputs, x, BENDS | PEAKED if is_mixture else BENDS)
 
 
-def _moves(switch: Variable, parameters: Sequence[Variable]) -> bool:
+def moves(switch: Variable, parameters: Sequence[Variable]) -> bool:
     return not set(parameters).isdisjoint(ancestors([switch]))
 
 
@@ -31,9 +31,11 @@ def fixed_edges(
     outputs: Sequence[Variable], x: TensorVariable, parameters: Sequence[Variable], knots: Array
 ) -> Array:
     switches = [*switches_of(outputs, x, JUMPS), *_cuts(outputs, x)]
-    switches = [switch for switch in switches if not _moves(switch, parameters)]
+    switches = [switch for switch in switches if not moves(switch, parameters)]
     blank = Curve([pt.zeros_like(x)], x, [], [])
-    found = find_landmarks(Line(Curve([pt.zeros_like(x)], x, [], switches), blank, False, False, knots))
+    found = find_landmarks(
+        Line(Curve([pt.zeros_like(x)], x, [], switches), blank, False, False, knots)
+    )
     return found if switches or len(knots) else np.empty(0)
 
 
@@ -42,15 +44,17 @@ def moving_edges(
 ) -> tuple[list[TensorVariable], list[TensorVariable]]:
     """The places of the jumps that depend on parameters, and of the other such cuts."""
     found: tuple[list, list] = [], []
-    for own, switches in zip(found, (switches_of(outputs, x, JUMPS), _cuts(outputs, x)), strict=True):
-        for switch in (switch for switch in switches if _moves(switch, parameters)):
+    for own, switches in zip(
+        found, (switches_of(outputs, x, JUMPS), _cuts(outputs, x)), strict=True
+    ):
+        for switch in (switch for switch in switches if moves(switch, parameters)):
             places = _roots_of_elements(switch, x, parameters)
-            if places is None and own is found[0] and x.dtype.startswith("float"):
+            if places is None and own is found[0]:
                 raise NotImplementedError(
-                    f"The place where {describe(switch)} is 0 moves with a parameter, and cannot be "
+                    f"The root of {describe(switch)} moves with a parameter, and cannot be "
                     "solved for. Compare a monotone function of x, or its abs, with the threshold."
                 )
-            for place in [switch] if not x.dtype.startswith("float") else places or []:
+            for place in places or []:
                 if not any(equal_computations([place], [known]) for known in found[0] + found[1]):
                     own.append(place)
     return found
@@ -63,7 +67,9 @@ def _roots_of_elements(
     (shape,), found = shapes_of([switch], zeros), []
     for at in np.ndindex(shape):
         element = one_element(
-            switch, x, lambda v, at=at: pt.broadcast_to(v, shape)[at] if v.ndim else v  # type: ignore[misc]
+            switch,
+            x,
+            lambda v, at=at: pt.broadcast_to(v, shape)[at] if v.ndim else v,  # type: ignore[misc]
         )
         places = None if element is None else roots(element, x)
         if places is None:

@@ -18,11 +18,11 @@ from pytensor.tensor import TensorVariable
 from pymc_maxent.batching.vectorize import Vectorized
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.distributions import quick
-from pymc_maxent.distributions.edges import fixed_edges, moving_edges
+from pymc_maxent.distributions.edges import fixed_edges, moves, moving_edges
 from pymc_maxent.distributions.table import Table
 from pymc_maxent.errors import ConvergenceError, MaxEntError
 from pymc_maxent.graphs import substitute
-from pymc_maxent.quadrature.line import Line
+from pymc_maxent.quadrature.line import JUMPS, Line, switches_of
 from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
 from pymc_maxent.quadrature.survey import Survey
 from pymc_maxent.solvers.dual import Array
@@ -113,6 +113,11 @@ class Family:
         """The adaptive solve. Raises where there is no solution."""
         return self._solved(np.asarray(packed, dtype=float).tobytes())[0]
 
+    @property
+    def fixed(self) -> Exact:
+        """The solve at the example, which is the only one if there are no parameters."""
+        return self.solve(np.asarray(self.example))
+
     def table(self, packed: Array) -> Table:
         solved = self._solved(np.asarray(packed, dtype=float).tobytes())
         solved[1] = solved[1] or Table(solved[0])
@@ -153,7 +158,9 @@ class Family:
         quick.beside(jumps, sides)
         theta, goal, panels = packed[: self.width], packed[self.width :], exact.panels
         with LOCK, np.errstate(all="ignore"):
-            rows = np.hstack([np.moveaxis(panels.cells.rows, 1, 0)[:, kept], panels.line.evaluate(sides)[0]])
+            rows = np.hstack(
+                [np.moveaxis(panels.cells.rows, 1, 0)[:, kept], panels.line.evaluate(sides)[0]]
+            )
             x, weights = np.append(panels.cells.x[kept], sides), exact.integral.weights[kept]
             points, cotangents, direct = quick.sensitivities(
                 x, rows, weights, jumps, goal, out[:, 0].copy(), exact.whitener
@@ -194,9 +201,13 @@ class Family:
         frames, lam = np.tile([0.0, 2.0], (len(edges) + 1, 1)), np.zeros(len(self.features))
         bounds = np.array([-np.inf, np.inf])
         if self.example is not None:
-            exact = self.solve(self.example)
-            lam, x, weights = exact.lam, exact.panels.cells.x.ravel(), exact.integral.weights.ravel()
-            if not moving_edges([self.log_prior], self.x, self.used)[0]:
+            exact = self.fixed
+            lam, x, weights = (
+                exact.lam,
+                exact.panels.cells.x.ravel(),
+                exact.integral.weights.ravel(),
+            )
+            if not any(moves(s, self.used) for s in switches_of([self.log_prior], self.x, JUMPS)):
                 support = x[exact.panels.in_support.ravel()]
                 cuts = np.concatenate([[-np.inf], edges, [np.inf]])
                 bounds[:] = cuts[cuts <= support.min()].max(), cuts[cuts >= support.max()].min()
@@ -209,7 +220,9 @@ class Family:
                     u = x[inside] if self.line.is_discrete else _freed(x[inside], low, high)
                     order = np.argsort(u)
                     mass = np.cumsum(weights[inside][order]) - weights[inside][order] / 2
-                    marks = np.interp(np.array([0.16, 0.5, 0.84]) * weights[inside].sum(), mass, u[order])
+                    marks = np.interp(
+                        np.array([0.16, 0.5, 0.84]) * weights[inside].sum(), mass, u[order]
+                    )
                     frame[:] = marks[1], max(1.1 * (marks[2] - marks[0]), 1e-300)
         return np.concatenate([lam, bounds, [self.line.is_discrete], frames.ravel()])
 
@@ -225,7 +238,7 @@ class Family:
         tail = Family(self.x, parameters, log_prior, self.features, lam, self.statement, False)
         if self.example is not None:
             middle = self.table(self.example).quantile(np.array([0.3]))
-            parts = (self.example[: self.width], middle, self.solve(self.example).lam)
+            parts = (self.example[: self.width], middle, self.fixed.lam)
             tail.example = np.concatenate(parts)
         return tail
 

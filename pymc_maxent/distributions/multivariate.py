@@ -48,7 +48,7 @@ def maxent_multivariate(
     if family.name != "MvNormal" or loadings.shape[1] > x.type.shape[0] or not are_means:
         raise NotImplementedError(
             "With symbolic or batched arguments, a multivariate MaxEnt takes only == and .near on "
-            "linear functions of an MvNormal. Use Tilted with free multipliers, or ConstraintUpdate."
+            "linear functions of an MvNormal. Use Tilted, or ConstraintUpdate."
         )
     shapes = shapes_of(features, {x: pt.zeros(x.type.shape)})
     target, sigma = (_flat(goals[i::3], shapes) for i in (0, 2))
@@ -93,7 +93,9 @@ STANDARD: dict[str, tuple[Callable, Callable]] = {
 
 
 def _recognised(prior: TensorVariable, x: TensorVariable, features: list[Variable]) -> Affine:
-    fixed = is_constant(*substitute(features, {x: pt.constant(np.ones(x.type.shape), dtype=x.dtype)}))
+    fixed = is_constant(
+        *substitute(features, {x: pt.constant(np.ones(x.type.shape), dtype=x.dtype)})
+    )
     if prior.owner.op.name in STANDARD and fixed:
         parameters, family = STANDARD[prior.owner.op.name]
         problem = Standalone(

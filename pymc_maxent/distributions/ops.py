@@ -47,7 +47,10 @@ class Normalise(Op):
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Variable]:
         if not isinstance(cotangents[1].type, DisconnectedType):
-            return [grad_not_implemented(self, 0, inputs[0], "A second derivative."), disconnected_type()]
+            return [
+                grad_not_implemented(self, 0, inputs[0], "A second derivative."),
+                disconnected_type(),
+            ]
         return [(cotangents[0][:, None] * outputs[1]).sum(axis=0), disconnected_type()]
 
 

@@ -13,7 +13,7 @@ from pymc_maxent.solvers.dual import Array, Nodes, Targets, dot, extremes, tilt_
 from pymc_maxent.solvers.newton import CONVERGED, inverse_hessian, minimise_on_nodes
 
 DONE, AGAIN, FAILED = range(3)
-FIRST_COUNT, FIRST_REACH, MAX_COUNT, MAX_INTEGERS = 81, 3.6, 3000, 50_000
+FIRST_COUNT, FIRST_REACH, MAX_COUNT, MAX_INTEGERS = 81, 3.6, 6000, 50_000
 # The rule of twice the step may be this far off, as halving the step squares the error.
 COARSE_ERROR, AT_ENDS, UNSEEN = 3e-6, 1e-9, -25.0
 PROBES = 8  # far beyond each rule, to see that the tilt stays integrable
@@ -65,12 +65,21 @@ def lay(rule: Rule, jumps: Array) -> Array:
     step = 2 * reach / (count - 1)
     for frame in rule.frames:
         low, high, centre, width = frame[0], frame[1], frame[2], frame[3]
-        growth, factor, is_open = np.exp(-reach), np.exp(step), high - low == np.inf and low == -high
+        growth, factor, is_open = (
+            np.exp(-reach),
+            np.exp(step),
+            high - low == np.inf and low == -high,
+        )
         for k in range(count + PROBES if width > 0 else 0):
-            side, far = 1 - 2 * ((k - count) % 2), 3.0 ** (1 + (k - count) // 2) if k >= count else 0.0
+            side, far = (
+                1 - 2 * ((k - count) % 2),
+                3.0 ** (1 + (k - count) // 2) if k >= count else 0.0,
+            )
             if rule.size[2] == 1:
                 first = max(low - 1, np.floor(centre) - count // 2)
-                laid[0, i] = first + k if k < count else np.floor(centre + side * count * far**5 / 50)
+                laid[0, i] = (
+                    first + k if k < count else np.floor(centre + side * count * far**5 / 50)
+                )
             elif k < count:
                 laid[0, i], jacobian = to_x(centre + width * (growth - 1 / growth) / 2, low, high)
                 laid[1, i] = jacobian + np.log(width * step * (growth + 1 / growth) / 2)
@@ -240,7 +249,7 @@ def sensitivities(
         by_goal = direct[r, len(jumps) :]
         for j in range(m):
             if len(goal) == m:
-                by_goal[j] = -mean[j] if r == m else float(r == j)
+                by_goal[j] = -mean[j] if r == m else 1.0 * (r == j)
             else:
                 by_goal[m + j if lam[j] > 0 else j] = -sign * v[j]
                 by_goal[2 * m + j] = -2 * goal[2 * m + j] * lam[j] * sign * v[j]

@@ -42,7 +42,7 @@ class Table:
         self._below = np.append(-np.inf, np.logaddexp.accumulate(self._log_mass))
         self._above = np.append(np.logaddexp.accumulate(self._log_mass[::-1])[::-1], -np.inf)
         self._start, self._stop = self._x.min(axis=1), self._x.max(axis=1)
-        rough = np.abs((cells.nulls[order] @ self._weights[..., None])).max(axis=(1, 2))
+        rough = np.abs(cells.nulls[order] @ self._weights[..., None]).max(axis=(1, 2))
         is_steep = peak - np.where(np.isfinite(density), density, np.inf).min(axis=1) > STEEPEST
         is_rough = rough > (1e-9 + 1e-14 * np.abs(peak)) * self._weights.sum(axis=1)
         self._is_coarse = (is_steep | is_rough) & panels.can_split[order]
@@ -112,9 +112,11 @@ class Table:
         share = (self._weights[panel] * is_below).sum(axis=1) / self._weights.sum(axis=1)[panel]
         for own in np.unique(panel[count[panel] > ORDER]):
             # Euler and Maclaurin's sum of the polynomial through the sampled integers.
-            fit = legendre.Legendre.fit(self._x[own] - self._start[own], self._heights[own], ORDER - 1)
+            fit = legendre.Legendre.fit(
+                self._x[own] - self._start[own], self._heights[own], ORDER - 1
+            )
             total = fit.integ() - fit.deriv() / 24 + fit.deriv(3) * (7 / 5760)
-            first, last = total([-0.5, count[own] - 0.5])
+            first, last = total(np.array([0, count[own]]) - 0.5)
             share[panel == own] = (total(below[panel == own] - 0.5) - first) / (last - first)
         return share
 
@@ -138,7 +140,9 @@ class Table:
         x = self._exact_quantile(np.linspace(0, 1, 4 * GUIDE_CELLS + 1))
         points = np.array([x[k : len(x) - 4 + k : 4] for k in range(5)])
         offsets = points - points[0]
-        guide = np.linalg.solve(np.vander([0, 0.25, 0.75, 1], increasing=True), offsets[[0, 1, 3, 4]])
+        guide = np.linalg.solve(
+            np.vander([0, 0.25, 0.75, 1], increasing=True), offsets[[0, 1, 3, 4]]
+        )
         error = np.abs(0.5 ** np.arange(4) @ guide - offsets[2])
         guide[0] = points[0]
         spread = 0 if self._is_lattice.all() else 1e-10 * (x[3 * GUIDE_CELLS] - x[GUIDE_CELLS])
@@ -160,7 +164,9 @@ class Table:
             low, high = np.zeros(len(u)), width
             while np.any(high - low > 1):
                 middle = np.ceil((low + high) / 2)
-                enough = self._share(panel, 2 * middle / width - 1) >= np.maximum(goal - 1e-13, 1e-300)
+                enough = self._share(panel, 2 * middle / width - 1) >= np.maximum(
+                    goal - 1e-13, 1e-300
+                )
                 low, high = np.where(enough, low, middle), np.where(enough, middle, high)
             x = self._start[panel] + high - 1
         else:

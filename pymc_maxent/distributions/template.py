@@ -1,7 +1,6 @@
 """Reduce a prior and a lambda, with their batches and closures, to one scalar's graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,6 @@ from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_maxent.constraints.kinds import MEAN
-from pymc_maxent.constraints.language import Constraint, Statistic
-from pymc_maxent.constraints.lowering import is_bounded
-from pymc_maxent.constraints.stated import stated_entry
 from pymc_maxent.graphs import as_tensor, evaluate, shapes_of, substitute
 
 type Mapper = Callable[[TensorVariable, int], TensorVariable]
@@ -110,13 +105,13 @@ class Lifter:
 
     def closures(self, expression: TensorVariable) -> TensorVariable:
         """The expression, with each part that `x` does not enter lifted whole."""
-        moving, lifted = {self.x}, {}
+        moving, lifted = {self.x}, set()
         for node in toposort([expression], blockers=[self.x]):
             if not moving.isdisjoint(node.inputs):
                 moving.update(node.outputs)
                 for value in set(node.inputs) - moving - set(self.inputs.values()):
                     if not is_constant(value):
-                        lifted[value] = None
+                        lifted.add(value)
         ordered = (v for v in ancestors([expression], blockers=list(lifted)) if v in lifted)
         return substitute([expression], {v: self(v, v.ndim) for v in ordered})[0]
 
@@ -130,18 +125,22 @@ class Lifter:
         """
         goals = [as_tensor(goal) for goal in goals]
         (shape,) = shapes_of([feature], {self.x: pt.zeros((), self.x.dtype)})
-        is_fixed = is_constant(substitute([feature], {self.x: pt.constant(0, dtype=self.x.dtype)})[0])
+        is_fixed = is_constant(
+            substitute([feature], {self.x: pt.constant(0, dtype=self.x.dtype)})[0]
+        )
         fits = [batch, size] if not is_fixed or not any(g.ndim for g in goals) else [batch]
-        if shape and any(_broadcasts_into(shape, full) for full in fits):
-            if one_element(feature, self.x, lambda v: pt.scalar(dtype=v.dtype)) is not None:
-                return self.closures(one_element(feature, self.x, self)), list(map(self, goals))
+        element = one_element(feature, self.x, lambda v: pt.scalar(dtype=v.dtype))
+        if shape and element is not None and any(_broadcasts_into(shape, full) for full in fits):
+            return self.closures(one_element(feature, self.x, self)), list(map(self, goals))
         lifted = [self(goal, len(shape)) for goal in goals]
         if not all(_broadcasts_into(goal.type.shape, shape) for goal in lifted if shape):
             raise ValueError(
                 f"An expression has shape {shape}, but its target has shape "
                 f"{shapes_of(goals)[0]}. Give one number, or one for each element."
             )
-        feature = pt.specify_shape(self.closures(feature), shape) if shape else self.closures(feature)
+        feature = (
+            pt.specify_shape(self.closures(feature), shape) if shape else self.closures(feature)
+        )
         return feature, [pt.broadcast_to(goal, shape) for goal in lifted]
 
 

@@ -17,7 +17,13 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_maxent.constraints.language import Constraint
-from pymc_maxent.constraints.lowering import as_probabilities, lower, symbolic_parts, tensor_axes
+from pymc_maxent.constraints.lowering import (
+    as_probabilities,
+    lower,
+    require_sound_target,
+    symbolic_parts,
+    tensor_axes,
+)
 from pymc_maxent.constraints.printing import describe
 from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statistics import E
@@ -142,7 +148,9 @@ class Tilted(Distribution):
         lifter = Lifter(x)
         batch = _batch(prior, shapes, [[goal] for goal in goals])
         detail = "f = " + ", ".join(map(describe, features))
-        return _build("Tilted", detail, prior, map_parameters(prior, lifter), lifter, terms, batch, size)
+        return _build(
+            "Tilted", detail, prior, map_parameters(prior, lifter), lifter, terms, batch, size
+        )
 
 
 def _size(prior: TensorVariable, shape: Any = None, size: Any = None) -> Any:
@@ -191,8 +199,7 @@ def _require_sound(constraint: Constraint) -> None:
     """Check the numbers in a target as every entry point does."""
     given = (constraint.lower, constraint.upper, constraint.sigma)
     if not symbolic_parts(given):
-        (g,), shape = constraint.statistic.arguments, np.broadcast_shapes(*map(np.shape, given))
-        lower([constraint], tensor_axes([g], [shape]), limit=10**9)
+        require_sound_target(constraint, *np.broadcast_arrays(*(np.array(x, float) for x in given)))
 
 
 def _build(
@@ -201,7 +208,7 @@ def _build(
     prior: TensorVariable,
     core: TensorVariable,
     lifter: Lifter,
-    terms: list[Term],
+    terms: Sequence[Term],
     batch: tuple,
     size: Any,
 ) -> TensorVariable:

@@ -45,7 +45,7 @@ class Recipe:
         lam = [self.answer[j] for j in range(len(family.features))]
         lam = lam if family.has_targets else family.goal
         if not family.parameters:
-            lam = list(family.solve(family.example).lam)
+            lam = list(family.fixed.lam)
         # A slack constraint's feature may be infinite.
         pairs = zip(lam, family.features, strict=True)
         return -sum((own * f for own, f in pairs if isinstance(own, Variable) or own), 0 * family.x)
@@ -70,7 +70,9 @@ class Recipe:
     def density(self, value: TensorVariable, parameters: Sequence[Variable]) -> TensorVariable:
         return self.family.bind([self.logp], parameters, value)[0]
 
-    def log_tail(self, upper: bool, value: TensorVariable, parameters: Sequence[Variable]) -> Variable:
+    def log_tail(
+        self, upper: bool, value: TensorVariable, parameters: Sequence[Variable]
+    ) -> Variable:
         family, value = self.family, pt.as_tensor(value).astype("float64")
         if parameters and not is_constant(*parameters):
             (answer,) = family.bind([self.answer], parameters)
@@ -95,7 +97,7 @@ class Recipe:
 
 def _answer(family: Family) -> TensorVariable:
     if not family.parameters:
-        exact = family.solve(family.example)
+        exact = family.fixed
         return pt.constant(np.append(exact.lam, exact.integral.log_z), dtype="float64")
     jumps, others = family.edges
     edges = [*jumps, *map(disconnected_grad, others)]
@@ -148,33 +150,34 @@ class TiltedRV(SymbolicRandomVariable):
         log_z = np.apply_along_axis(lambda row: self.family.solve(row).integral.log_z, -1, packed)
         return np.broadcast_to(log_z, shape)
 
-    def log_tilt(self, x: TensorVariable, rng: Variable, size: Variable, *parameters: Variable) -> Any:
+    def log_tilt(
+        self, x: TensorVariable, rng: Variable, size: Variable, *parameters: Variable
+    ) -> Any:
         return self.family.bind([self.recipe.log_tilt], parameters, x)[0]
 
 
-def make_variable(recipe: Recipe, parameters: Sequence, size: Any, rng: Any = None) -> TensorVariable:
+def make_variable(
+    recipe: Recipe, parameters: Sequence, size: Any, rng: Any = None
+) -> TensorVariable:
     size, rng = normalize_size_param(size), normalize_rng_param(rng)
     parameters = [pt.as_tensor(parameter) for parameter in parameters]
-    inner_rng, inner_size, *inner = (value.type() for value in (rng, size, *parameters))
-    if not rv_size_is_none(size) and is_constant(size):
-        inner_shape = tuple(evaluate([size])[0])
-    elif rv_size_is_none(size):
-        cores = zip(inner, recipe.family.parameters, strict=True)
-        inner_shape = pt.broadcast_arrays(0.0, *(p[(..., *(0,) * c.ndim)] for p, c in cores))[0].shape
-    else:
-        inner_shape = inner_size
-    static = inner_shape if isinstance(inner_shape, tuple) else None
-    inner_shape = inner_size if static is not None else inner_shape
-    next_rng, uniform = pt.random.uniform(size=inner_shape, rng=inner_rng, return_next_rng=True, dtype="float64")
+    inner = [parameter.type() for parameter in parameters]
+    shape = size
+    if rv_size_is_none(size):
+        pairs = zip(inner, recipe.family.parameters, strict=True)
+        shape = tuple(
+            pt.broadcast_shape(pt.zeros(()), *(p[(..., *(0,) * c.ndim)] for p, c in pairs))
+        )
+    next_rng, uniform = pt.random.uniform(
+        size=shape, rng=rng, return_next_rng=True, dtype="float64"
+    )
     draws = recipe.tabulate("icdf", uniform, inner)
     if parameters:
         draws = NO_SOLUTION(draws, ~pt.isnan(draws).any())
-    if static is not None and 1 in static:
-        draws = pt.specify_shape(draws, [1 if length == 1 else None for length in static])
     names = iter(range(1000))
     cores = (",".join(f"d{next(names)}" for _ in range(p.ndim)) for p in recipe.family.parameters)
     op = TiltedRV(
-        inputs=[inner_rng, inner_size, *inner],
+        inputs=[rng, size, *inner],
         outputs=[next_rng, draws.astype(recipe.prior.dtype)],
         recipe=recipe,
         extended_signature=",".join(["[rng]", "[size]", *(f"({c})" for c in cores)]) + "->[rng],()",
@@ -183,17 +186,23 @@ def make_variable(recipe: Recipe, parameters: Sequence, size: Any, rng: Any = No
 
 
 @_logprob.register(TiltedRV)
-def _tilted_logp(op: TiltedRV, values: list, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+def _tilted_logp(
+    op: TiltedRV, values: list, rng: Any, size: Any, *parameters: Any, **_: Any
+) -> Any:
     return maybe_resize(op.recipe.density(values[0], parameters), size)
 
 
 @_logcdf.register(TiltedRV)
-def _tilted_logcdf(op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+def _tilted_logcdf(
+    op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any
+) -> Any:
     return maybe_resize(op.recipe.log_tail(False, value, parameters), size)
 
 
 @_logccdf.register(TiltedRV)
-def _tilted_logccdf(op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+def _tilted_logccdf(
+    op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any
+) -> Any:
     return maybe_resize(op.recipe.log_tail(True, value, parameters), size)
 
 

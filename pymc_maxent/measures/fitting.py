@@ -1,6 +1,7 @@
 """Fit a statement to weighted nodes, finding the nuisance θ where the statement leaves it free."""
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -205,7 +206,9 @@ def _stated(statement: Statement, targets: Targets) -> Array:
     """θ where another constraint states it, and NaN elsewhere."""
     is_exact = (targets.lower == targets.upper) & (targets.sigma == 0)
     pairs = [(c.statistic, b) for c, b in zip(statement.constraints, statement.blocks, strict=True)]
-    exact = [(s, targets.lower[b.rows].reshape(b.shape)) for s, b in pairs if is_exact[b.rows].all()]
+    exact = [
+        (s, targets.lower[b.rows].reshape(b.shape)) for s, b in pairs if is_exact[b.rows].all()
+    ]
     theta = np.full(statement.blocks[-1].nuisance.stop, np.nan)
     for statistic, block in pairs:
         if block.kind is not MEAN and not block.kind.is_conditional:
@@ -227,6 +230,6 @@ def _slices(
             if free[own].any() and (searched := searched + 1) <= MAX_SEARCHED:
                 g = np.broadcast_to(arguments[0], (*block.shape, len(weights)))[at]
                 cuts = np.quantile(g, SLICES, weights=weights, method="inverted_cdf")
-                ends = sorted(set(zip(cuts[:-1], cuts[1:], strict=True)))
+                ends = sorted(set(pairwise(cuts)))
                 inside = [weights * ((low <= g) & (g <= high)) for low, high in ends]
                 yield own[free[own]], [w / w.sum() for w in inside]

@@ -47,7 +47,9 @@ def _bisect(line: Line, rows: np.ndarray, low: Array, high: Array) -> Array:
         ends = np.array([low, high])
         order = np.abs(ends).view(np.int64) * np.sign(ends).astype(np.int64)
         step = np.maximum(1, order[1] // SECTIONS - order[0] // SECTIONS)
-        inner = np.minimum(order[0, :, None] + step[:, None] * np.arange(SECTIONS), order[1, :, None])
+        inner = np.minimum(
+            order[0, :, None] + step[:, None] * np.arange(SECTIONS), order[1, :, None]
+        )
         x = np.column_stack([np.abs(inner).view(np.float64) * np.sign(inner), high])
         switch = line.evaluate(x.ravel())[1].reshape(-1, *x.shape)[rows, at]
         flip = np.maximum(1, ((switch < 0) != (switch[:, :1] < 0)).argmax(axis=1))

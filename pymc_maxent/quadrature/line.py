@@ -17,7 +17,9 @@ from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.solvers.dual import Array
 
 # What is 0 where an operation jumps, bends or blows up.
-JUMPS: dict = dict.fromkeys(("gt", "lt", "ge", "le"), lambda a, b: [a - b]) | {"sign": lambda a: [a]}
+JUMPS: dict = dict.fromkeys(("gt", "lt", "ge", "le"), lambda a, b: [a - b]) | {
+    "sign": lambda a: [a]
+}
 BENDS = {
     **dict.fromkeys(("eq", "neq", "maximum", "minimum"), lambda a, b: [a - b]),
     **dict.fromkeys(("abs", "log", "log2", "log10", "sqrt"), lambda a: [a]),

@@ -63,7 +63,9 @@ class Panels:
         cuts = cuts.round() if self.line.is_discrete else cuts
         ray = np.repeat(cells.ray[chosen], PARTS)
         new = self._lay(ray, cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), self.line.is_discrete)
-        self._adopt(Cells(*(np.concatenate([a[~chosen], b]) for a, b in zip(cells, new, strict=True))))
+        self._adopt(
+            Cells(*(np.concatenate([a[~chosen], b]) for a, b in zip(cells, new, strict=True)))
+        )
 
     def add_atoms(self) -> None:
         """Count the density's value at each landmark as a point mass, as `Censored` means it."""

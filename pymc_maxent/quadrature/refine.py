@@ -75,7 +75,9 @@ def integrate(
     counted = np.append(True, needed | (at_rim[1:] < NEGLIGIBLE))
     errors = np.abs(np.einsum("pki,jpi->jpk", cells.nulls, terms[counted])).max(axis=(0, 2))
 
-    size = np.where(weights > 0, np.abs(cells.rows[:, 0]) + np.tensordot(np.abs(lam), np.abs(f), 1), 0)
+    size = np.where(
+        weights > 0, np.abs(cells.rows[:, 0]) + np.tensordot(np.abs(lam), np.abs(f), 1), 0
+    )
     width = np.abs(cells.x[:, -1] - cells.x[:, 0])[:, None]
     jitter = np.where(cells.is_lattice[:, None] | (width == 0), 0, 8 * np.abs(cells.x) / width)
     own = (np.abs(f) * weights / spread[:, None, None])[counted[1:]].max(axis=0, initial=0)

@@ -26,7 +26,9 @@ def rule(nodes: Array, count: Array) -> tuple[Array, Array]:
         basis.append(2 * nodes * basis[-1] - beta * basis[-2] / (2 if k == 1 else 1))
     inverse = np.linalg.inv(np.stack(basis, axis=-1))
     weights, last = inverse[:, 0], inverse[:, -2:]
-    scale = np.linalg.norm(weights, axis=-1)[:, None, None] / np.linalg.norm(last, axis=-1)[..., None]
+    scale = (
+        np.linalg.norm(weights, axis=-1)[:, None, None] / np.linalg.norm(last, axis=-1)[..., None]
+    )
     return weights, last * scale / weights[:, None]
 
 

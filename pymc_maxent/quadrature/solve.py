@@ -14,12 +14,12 @@ from pytensor.tensor import TensorVariable
 from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.constraints.statistics import E
+from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graphs import shapes_of
 from pymc_maxent.measures.standalone import Standalone
 from pymc_maxent.quadrature.line import Line
 from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
 from pymc_maxent.quadrature.survey import Survey
-from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.solvers.choice import solver_named
 from pymc_maxent.solvers.dual import Array, Nodes
 from pymc_maxent.solvers.solution import Solution
@@ -84,7 +84,7 @@ def solve(
     if problem.x.ndim:
         raise ValueError(
             f"solve takes one scalar variable, but this prior has shape {problem.x.type.shape}. "
-            "Use analytic for MvNormal and Dirichlet, or put it in a model and use ConstraintUpdate."
+            "Use analytic for MvNormal and Dirichlet, or ConstraintUpdate on a model."
         )
     return solve_standalone(problem, solver)
 
@@ -107,7 +107,9 @@ def _solved_again(exact: Exact, statement: Statement, solver: str) -> Exact:
     nodes = Nodes(exact.f[:, kept], exact.panels.log_weights[kept])
     fit = solver_named(solver)(nodes, statement.targets(), None)
     if not fit.converged:
-        raise ConvergenceError(f'solver="{solver}" did not reach {statement.quote()}. Use "newton".')
+        raise ConvergenceError(
+            f'solver="{solver}" did not reach {statement.quote()}. Use "newton".'
+        )
     return exact._replace(lam=fit.lam, integral=exact.integral._replace(log_z=fit.log_z))
 
 

@@ -66,7 +66,9 @@ def solve_line(survey: Survey, statement: Statement) -> Exact:
 
 
 class _Windows:
-    def __init__(self, survey: Survey, statement: Statement, targets: Targets, theta: Array) -> None:
+    def __init__(
+        self, survey: Survey, statement: Statement, targets: Targets, theta: Array
+    ) -> None:
         self.survey, self.panels = survey, copy(survey.panels)
         self.statement, self.targets, self.theta = statement, targets, theta
         self.lam = np.zeros(len(targets.lower))
@@ -104,7 +106,9 @@ class _Windows:
                 lost = np.abs(integral.mean / self.unit - kept)[needed].max(initial=0)
                 failure = self._escaping(f, integral.weights * (within == 0), integral)
                 stays = previous is not None and np.abs(kept - previous).max() < 1e-3 * lost
-                if (window >= WINDOWS[3] and stays) or level[np.isfinite(level)].max() < window / RIM:
+                if (window >= WINDOWS[3] and stays) or level[
+                    np.isfinite(level)
+                ].max() < window / RIM:
                     raise failure
                 previous = kept
                 continue
@@ -168,8 +172,10 @@ class _Windows:
             log_weights = self.panels.log_weights[inside]
             start = min(
                 (self.lam, 0 * self.lam),
-                key=lambda lam: tilt_nodes(Nodes(f[:, inside], log_weights), lam)[0]  # noqa: B023
-                + target_term(self.targets, lam),
+                key=lambda lam: (
+                    tilt_nodes(Nodes(f[:, inside], log_weights), lam)[0]
+                    + target_term(self.targets, lam)
+                ),
             )
             nodes = Nodes(self.panels.values[:, inside], log_weights)
             fitted = fit_statement(self.statement, nodes, self.targets, start, self.theta)
@@ -178,7 +184,9 @@ class _Windows:
             if np.isfinite(fitted.fit.lam).all() and (fitted.fit.converged or not len(self.theta)):
                 self.lam, self.theta = fitted.fit.lam, fitted.theta
             f, needed = self.f, self._needed(self.lam)
-            integral = integrate(self.panels, f, self.lam, needed, inside, self.level(f) > window / RIM)
+            integral = integrate(
+                self.panels, f, self.lam, needed, inside, self.level(f) > window / RIM
+            )
             if not fitted.fit.converged:
                 stalls += 1
                 heavy = integral.weights.sum(axis=1) > 1e-3
@@ -203,7 +211,9 @@ class _Windows:
         log_weights = log_tilted(self.panels, f, lam) + self.panels.cells.log_rule - on.log_z
         needed = self._needed(lam)
         distance = np.abs(f - on.mean[:, None, None])[needed] / self.unit[needed, None, None]
-        matters = log_weights + np.log1p(np.fmin(distance, HUGE).max(axis=0, initial=0)) > np.log(NEGLIGIBLE)
+        matters = log_weights + np.log1p(np.fmin(distance, HUGE).max(axis=0, initial=0)) > np.log(
+            NEGLIGIBLE
+        )
         return np.where(matters & (level > window), np.exp(log_weights.clip(-600, 0)), 0.0)
 
     def _accept(self, lam: Array, fitted: Fitted) -> Exact:

@@ -51,7 +51,9 @@ class Survey:
     def underflows(self) -> bool:
         panels = self.panels
         is_finite_place = np.abs(panels.cells.x) < 1e15
-        return bool((panels.is_last & is_finite_place & (panels.cells.rows[:, 0] < UNDERFLOW)).any())
+        return bool(
+            (panels.is_last & is_finite_place & (panels.cells.rows[:, 0] < UNDERFLOW)).any()
+        )
 
     @property
     def bulk(self) -> Nodes:

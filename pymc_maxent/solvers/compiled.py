@@ -130,7 +130,7 @@ def _dot(a: Any, b: Any) -> Callable:
                 out[i] += a[j] * b[j, i]
         return out
 
-    return {(1, 1): inner, (2, 1): by_rows, (1, 2): by_columns}[a.ndim, b.ndim]  # type: ignore[return-value]
+    return {(1, 1): inner, (2, 1): by_rows, (1, 2): by_columns}[a.ndim, b.ndim]
 
 
 @instead_of(dual.add)

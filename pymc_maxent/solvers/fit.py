@@ -35,7 +35,7 @@ def fit_nodes(nodes: Nodes, targets: Targets, start: Array | None = None) -> Fit
         end = minimise_on_nodes(nodes, targets, np.linalg.solve(basis.T, start))
         weights = tilt_nodes(nodes, end.lam)[1]
     lam = end.lam @ basis
-    return Fit(end.status, lam, end.log_z - lam @ origin, end.whitener @ basis, weights)
+    return Fit(end.status, lam, float(end.log_z - lam @ origin), end.whitener @ basis, weights)
 
 
 def _orthogonalise(nodes: Nodes, targets: Targets, lam: Array) -> tuple[Array, Array]:

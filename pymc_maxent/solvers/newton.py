@@ -108,7 +108,7 @@ def choose_sides(lam: Array, mean: Array, targets: Targets, side: Array, gradien
 
 
 def advance(lam: Array, step: Array, side: Array, targets: Targets) -> float:
-    """Move `lam` against `step` until a bound's multiplier reaches 0; return the share travelled."""
+    """Move `lam` against `step` until a bound's multiplier reaches 0; return how far it went."""
     reach = np.zeros(len(lam))
     share = 1.0
     for j in range(len(lam)):

@@ -19,6 +19,8 @@ def numba_solve_multipliers(*args: Any, **kwargs: Any) -> tuple[Callable, str]:
         f: Array, log_weights: Array, lower: Array, upper: Array, sigma: Array
     ) -> tuple[Array, Array]:
         # Copies have one layout, so one compiled kernel serves every graph.
-        return solve_arrays((f.copy(), log_weights.copy(), lower.copy(), upper.copy(), sigma.copy()))
+        return solve_arrays(
+            (f.copy(), log_weights.copy(), lower.copy(), upper.copy(), sigma.copy())
+        )
 
     return solve, key

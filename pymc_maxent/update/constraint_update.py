@@ -38,7 +38,7 @@ class ConstraintUpdate:
     model : pm.Model
         The model to update. It is left untouched.
     constraints : list of constraints
-        Statements made with `E`, `P`, `Var` and the like, about any expressions of the model's free variables.
+        Statements made with `E`, `P`, `Var` and the like, about the model's free variables.
     on : {"prior", "posterior"}, optional
         Whether the constraints hold before the data or together with them. A model with data
         must say which.
@@ -106,7 +106,9 @@ class ConstraintUpdate:
     ) -> None:
         _require_sound_arguments(model, tol, max_draws)
         stated = as_constraints(constraints)
-        stated = integrate_out(model, stated) if all(c.statistic.is_symbolic for c in stated) else stated
+        stated = (
+            integrate_out(model, stated) if all(c.statistic.is_symbolic for c in stated) else stated
+        )
         roles.require_own_expressions(model, stated)
         known = roles.classify_potentials(model, potentials or {})
         has_data = roles.has_data(model, known)
@@ -127,7 +129,9 @@ class ConstraintUpdate:
             )
             solution = replace(plan.solve(on_draws), fingerprint=fingerprint)
         else:
-            solution = solution if isinstance(solution, Solution) else Solution.from_datatree(solution)
+            solution = (
+                solution if isinstance(solution, Solution) else Solution.from_datatree(solution)
+            )
             storage.require_match(solution, fingerprint)
 
         new = plan.apply(solution, partial(soften_jumps, rng=jump_rng))
@@ -152,7 +156,9 @@ class ConstraintUpdate:
             idata = pm.sample(draws, model=self.model, **kwargs)
         else:
             idata = sample_with_jumps(self.model, self.parts.tilt_name, draws, **kwargs)
-        return storage.annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
+        return (
+            storage.annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
+        )
 
     def sample_prior_predictive(
         self,
@@ -191,7 +197,7 @@ class ConstraintUpdate:
         return pm.to_inference_data(prior=prior, **{"model": model, **(idata_kwargs or {})})
 
     def compute_log_prior(self, idata: xr.DataTree) -> xr.DataTree:
-        """Add the group `log_prior` with the tilt in it, which `pm.compute_log_prior` leaves out."""
+        """Add the group `log_prior` with the tilt, which `pm.compute_log_prior` leaves out."""
         return storage.compute_log_prior(self.parts, idata)
 
     def check(self, idata: xr.DataTree) -> CheckReport:

@@ -57,7 +57,7 @@ class OneVariable:
         scalar = pt.scalar(dtype=self.rv.dtype)
         return (
             self.rv.owner.op.ndim_supp == 0
-            and 0 < self.rv.ndim
+            and self.rv.ndim > 0
             and prod(self.shape) <= MAX_ELEMENTS
             and all(block.shape == self.shape for block in self.statement.blocks)
             and all(
@@ -112,7 +112,11 @@ class OneVariable:
             lambda x, expression: one_element(expression, self.rv, pick, x),
             f"{self.rv.name}{list(at)}",
         )
-        return rows, np.arange(index, whole.blocks[-1].nuisance.stop, size), solve_standalone(problem)
+        return (
+            rows,
+            np.arange(index, whole.blocks[-1].nuisance.stop, size),
+            solve_standalone(problem),
+        )
 
     def closed_form(self, lam: Array) -> TensorVariable | None:
         affine = self._affine
@@ -121,7 +125,7 @@ class OneVariable:
     def tilted(self, lam: Array, theta: Array) -> tuple[TensorVariable, float]:
         """The variable's new distribution, and the log Z that is inside it."""
         if (affine := self._affine) is not None:
-            return self.closed_form(lam), tilt_family(affine, lam)[0] - lam @ affine.offset
+            return self.closed_form(lam), float(tilt_family(affine, lam)[0] - lam @ affine.offset)
         features = self.statement.tensors(theta)
 
         def f(x: Variable) -> list:
@@ -142,12 +146,16 @@ def _present(value: Variable) -> Variable:
     return pt.constant(evaluate([value])[0], dtype=value.dtype)
 
 
-def _standalone(dist: TensorVariable, statement: Statement, rewrite: Callable, name: str) -> Standalone:
+def _standalone(
+    dist: TensorVariable, statement: Statement, rewrite: Callable, name: str
+) -> Standalone:
     """The problem of `dist` under a statement whose expressions `rewrite(x, ·)` ties to it."""
 
     def constraints(x: Variable) -> list[Constraint]:
         return [
-            Constraint(replace(c.statistic, arguments=tuple(rewrite(x, t) for t in c.statistic.tensors)))
+            Constraint(
+                replace(c.statistic, arguments=tuple(rewrite(x, t) for t in c.statistic.tensors))
+            )
             for c in statement.constraints
         ]
 

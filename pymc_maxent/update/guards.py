@@ -30,7 +30,7 @@ class SolvedFor(Op):
 
     __props__ = ("names", "roles")
 
-    def __init__(self, names: Sequence[str], roles: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, names: Sequence[str], roles: Sequence[tuple[str, Any]]) -> None:
         self.names, self.roles = tuple(names), tuple(roles)
 
     def make_node(self, value: Variable, *data: Variable) -> Apply:
@@ -56,7 +56,7 @@ class SolvedFor(Op):
 
 
 def solved_for(
-    value: Variable, data: Sequence[SharedVariable], roles: Sequence[tuple[str, str]]
+    value: Variable, data: Sequence[SharedVariable], roles: Sequence[tuple[str, Any]]
 ) -> Variable:
     """Tie `value` to the present contents of `data`."""
     inputs = []
@@ -126,7 +126,9 @@ def _checked(node: Apply, can_raise: bool) -> Variable:
 
 def require_fresh(outputs: Sequence[Variable]) -> None:
     """Raise if any multipliers in a graph were solved for other data than it has now."""
-    for node in {v.owner for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, SolvedFor)}:
+    for node in {
+        v.owner for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, SolvedFor)
+    }:
         _checked(node, can_raise=True)
 
 
@@ -160,7 +162,14 @@ def allow_forward_draws(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return node.inputs
 
 
-optdb.register("resolve_maxent_guards", ResolveGuards(), "minimum_compile", "fast_compile", "fast_run", position=-0.5)
+optdb.register(
+    "resolve_maxent_guards",
+    ResolveGuards(),
+    "minimum_compile",
+    "fast_compile",
+    "fast_run",
+    position=-0.5,
+)
 # A starting point may come from the old prior. So may sample_smc's first population,
 # since it tempers the tilt in along with the likelihood.
 initial_point_rewrites_db.register("allow_forward_draws", out2in(allow_forward_draws), "basic")

@@ -55,13 +55,19 @@ def copy_with_tilt(
     """
     if tilt is None:
         return _copy(model, swaps, [], carried)
-    constants = pt.constant(np.concatenate([*map(np.ravel, tilt.lam), [tilt.log_z]]), dtype="float64")
+    constants = pt.constant(
+        np.concatenate([*map(np.ravel, tilt.lam), [tilt.log_z]]), dtype="float64"
+    )
     data = shared_inputs([*tilt.features, *tilt.solved_from])
     constants = solved_for(constants, data, list(roles.items()))
     term, start = -constants[-1], 0
     for feature, lam in zip(tilt.features, tilt.lam, strict=True):
         if lam.any():
-            own = constants[start : start + lam.size].reshape(lam.shape) if lam.ndim else constants[start]
+            own = (
+                constants[start : start + lam.size].reshape(lam.shape)
+                if lam.ndim
+                else constants[start]
+            )
             term -= (own * feature).sum()
         start += lam.size
     new_model, (term, *results) = _copy(model, swaps, [term], carried)

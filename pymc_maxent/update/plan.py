@@ -33,7 +33,11 @@ class Applied(NamedTuple):
 
 class Plan:
     def __init__(
-        self, model: Model, constraints: list[Constraint], roles: Mapping[str, Role], with_data: bool
+        self,
+        model: Model,
+        constraints: list[Constraint],
+        roles: Mapping[str, Role],
+        with_data: bool,
     ) -> None:
         self._model, self._roles, self._with_data = model, roles, with_data
         dims = {model[name]: dims for name, dims in model.named_vars_to_dims.items()}
@@ -67,7 +71,10 @@ class Plan:
                 potentials=group.prior.potentials,
                 with_data=self._with_data,
             )
-            places = self.statement.rows_of(group.indices), self.statement.nuisance_of(group.indices)
+            places = (
+                self.statement.rows_of(group.indices),
+                self.statement.nuisance_of(group.indices),
+            )
             parts.append((*places, solution))
         return joined(self.statement, parts)
 

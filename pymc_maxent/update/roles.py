@@ -22,7 +22,7 @@ def classify_potentials(model: Model, stated: Mapping[str | Variable, Role]) -> 
         upstream = list(ancestors([potential], blockers=model.basic_RVs))
         marks = [v.owner.op for v in upstream if v.owner and isinstance(v.owner.op, SolvedFor)]
         for mark in marks:
-            roles |= {potential.name: "prior", **dict(mark.roles)}  # type: ignore[dict-item]
+            roles |= {potential.name: "prior", **dict(mark.roles)}
         if not marks and set(model.observed_RVs).intersection(upstream):
             roles[potential.name] = "likelihood"
 
@@ -32,7 +32,9 @@ def classify_potentials(model: Model, stated: Mapping[str | Variable, Role]) -> 
         if name not in model or model[name].name not in names:
             raise ValueError(f"The model has no Potential named {name!r}. It has {names}.")
         if role not in ("prior", "likelihood"):
-            raise ValueError(f'The Potential {name!r} is either "prior" or "likelihood", not {role!r}.')
+            raise ValueError(
+                f'The Potential {name!r} is either "prior" or "likelihood", not {role!r}.'
+            )
         roles[model[name].name] = role
     if unknown := [name for name in names if name not in roles]:
         example = ", ".join(f'"{name}": "prior"' for name in unknown)
@@ -122,6 +124,6 @@ def _require_no_observed(model: Model, expression: Variable, where: str) -> None
         if rv in upstream:
             raise ValueError(
                 f"{where} depends on the observed variable {rv.name!r}, which a model replaces by "
-                f"its data. For a future observation write predictive({rv.name}), or else constrain "
-                "an expression of its parameters."
+                f"its data. For a future observation write predictive({rv.name}), or else "
+                "constrain an expression of its parameters."
             )

@@ -1,0 +1,45 @@
+"""Print a Markdown table of every benchmark: python -m benchmarks [name ...]."""
+
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
+
+from benchmarks.harness import Row
+
+SUITES = ["updates", "distributions", "rounds", "jumps", "reweighting", "diagnostics"]
+
+
+def shown(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    if unit != "s":
+        return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    scale, name = next(pair for pair in ((1, "s"), (1e-3, "ms"), (0, "µs")) if value >= pair[0])
+    return f"{value / (scale or 1e-6):.3g} {name}"
+
+
+def line(row: Row) -> str:
+    ratio = (
+        "" if row.theirs is None or not row.ours else f"{float(f'{row.theirs / row.ours:.3g}'):g}"
+    )
+    times = shown(row.ours, row.unit), shown(row.theirs, row.unit)
+    return "| " + " | ".join([row.job, row.size, *times, ratio, row.alternative, row.note]) + " |"
+
+
+def run(suite: str) -> None:
+    print(f"\n## {suite.capitalize()}\n")
+    print("| Job | Input | Ours | Theirs | Ratio | Alternative | Note |\n" + "| --- " * 7 + "|")
+    for row in import_module(f"benchmarks.{suite}").rows():
+        print(line(row), flush=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(
+        f"\nPeak memory of this suite's process, alternatives included: {peak:,.0f} MB.", flush=True
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SUITES:
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
+            pool.submit(run, name).result()
