@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorVariable
 
@@ -218,8 +219,6 @@ def _moments(affine: Affine, eta: Array) -> tuple[Array, Array]:
 
 def _proper_start(affine: Affine, targets: Targets) -> Array | None:
     """Multipliers of permitted signs that make a flat prior integrable, if there are any."""
-    from scipy.optimize import linprog  # slow to import
-
     family, m = affine.family, len(affine.offset)
     scale = np.abs(affine.loadings).max(axis=1).clip(1e-300)
     slopes = (affine.loadings / scale[:, None]).T
@@ -231,7 +230,7 @@ def _proper_start(affine: Affine, targets: Targets) -> Array | None:
         (None if np.isfinite(low) else 0, None if np.isfinite(high) else 0)
         for low, high in zip(targets.lower, targets.upper, strict=True)
     ]
-    result = linprog(
+    result = scipy.optimize.linprog(
         np.append(np.zeros(m), -1),
         A_ub=np.column_stack([rows[limited], np.ones(limited.sum())]),
         b_ub=room[limited],

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
+import scipy
 from pytensor.tensor import TensorVariable
-from scipy import special
 
 from pymc_maxent.solvers.dual import Array
 
@@ -136,15 +136,15 @@ def gamma(alpha: float, scale: float) -> Family:
 
     def moments(eta: Array) -> tuple[Array, Array]:
         rate, shape = -eta[0], eta[1]
-        cov = [[shape / rate**2, 1 / rate], [1 / rate, special.polygamma(1, shape)]]
-        return np.array([shape / rate, special.digamma(shape) - np.log(rate)]), np.array(cov)
+        cov = [[shape / rate**2, 1 / rate], [1 / rate, scipy.special.polygamma(1, shape)]]
+        return np.array([shape / rate, scipy.special.digamma(shape) - np.log(rate)]), np.array(cov)
 
     return Family(
         "Gamma",
         scale * alpha * SPREAD,
         lambda x: np.array([x / scale, np.log(x / scale)]),
         np.array([-1.0, alpha]),
-        lambda eta: special.gammaln(eta[1]) - eta[1] * np.log(-eta[0]),
+        lambda eta: scipy.special.gammaln(eta[1]) - eta[1] * np.log(-eta[0]),
         moments,
         lambda eta: pm.Gamma.dist(eta[1], -eta[0] / scale),
         above=np.array([-np.inf, 0]),
@@ -172,7 +172,7 @@ def power_exponential(
         scale * SPREAD,
         lambda x: np.abs(x[None] / scale) ** power,
         np.array([-1.0]),
-        lambda eta: special.gammaln(1 + 1 / power) - np.log(-eta[0]) / power,
+        lambda eta: scipy.special.gammaln(1 + 1 / power) - np.log(-eta[0]) / power,
         lambda eta: one(-1 / (power * eta[0]), 1 / (power * eta[0] ** 2)),
         lambda eta: dist(-(scale**power) / (power * eta[0])),
         below=0.0,
@@ -201,17 +201,19 @@ def laplace(centre: float) -> Family:
 
 def dirichlet(alpha: Array) -> Family:
     def moments(eta: Array) -> tuple[Array, Array]:
-        cov = np.diag(special.polygamma(1, eta)) - special.polygamma(1, eta.sum())
-        return special.digamma(eta) - special.digamma(eta.sum()), cov
+        cov = np.diag(scipy.special.polygamma(1, eta)) - scipy.special.polygamma(1, eta.sum())
+        return scipy.special.digamma(eta) - scipy.special.digamma(eta.sum()), cov
 
     d = len(alpha)
-    points = special.softmax(np.random.default_rng(0).uniform(-4, 4, (3 * d + 100, d)), axis=1)
+    points = scipy.special.softmax(
+        np.random.default_rng(0).uniform(-4, 4, (3 * d + 100, d)), axis=1
+    )
     return Family(
         "Dirichlet",
         points,
         lambda x: np.log(x).T,
         alpha,
-        lambda eta: special.gammaln(eta).sum() - special.gammaln(eta.sum()),
+        lambda eta: scipy.special.gammaln(eta).sum() - scipy.special.gammaln(eta.sum()),
         moments,
         pm.Dirichlet.dist,
         above=0.0,
@@ -232,7 +234,7 @@ def beta(a: float, b: float) -> Family:
 def von_mises(mu: float, kappa: float) -> Family:
     def moments(eta: Array) -> tuple[Array, Array]:
         kappa, angle = np.hypot(*eta), np.arctan2(eta[1], eta[0])
-        first, second = special.ive([1, 2], kappa) / special.i0e(kappa)
+        first, second = scipy.special.ive([1, 2], kappa) / scipy.special.i0e(kappa)
         mean = first * np.array([np.cos(angle), np.sin(angle)])
         cos, sin = second * np.cos(2 * angle), second * np.sin(2 * angle)
         return mean, np.array([[1 + cos, sin], [sin, 1 - cos]]) / 2 - np.outer(mean, mean)
@@ -242,7 +244,7 @@ def von_mises(mu: float, kappa: float) -> Family:
         np.linspace(-3.14, 3.14, 100),
         lambda x: np.array([np.cos(x), np.sin(x)]),
         kappa * np.array([np.cos(mu), np.sin(mu)]),
-        lambda eta: np.log(special.i0e(np.hypot(*eta))) + np.hypot(*eta),
+        lambda eta: np.log(scipy.special.i0e(np.hypot(*eta))) + np.hypot(*eta),
         moments,
         lambda eta: pm.VonMises.dist(np.arctan2(eta[1], eta[0]), np.hypot(*eta)),
     )
@@ -254,17 +256,21 @@ def binomial(n: float, p: float) -> Family:
         "Binomial",
         np.arange(int(n) + 1) if is_enumerated else COUNTS,
         lambda x: x[None] * 1.0,
-        special.logit([p]),
+        scipy.special.logit([p]),
         lambda eta: n * np.logaddexp(0, eta[0]),
-        lambda eta: one(n * special.expit(eta[0]), n * special.expit([eta[0], -eta[0]]).prod()),
-        lambda eta: pm.Binomial.dist(int(n), special.expit(eta[0])),
+        lambda eta: one(
+            n * scipy.special.expit(eta[0]), n * scipy.special.expit([eta[0], -eta[0]]).prod()
+        ),
+        lambda eta: pm.Binomial.dist(int(n), scipy.special.expit(eta[0])),
         is_enumerated=is_enumerated,
     )
 
 
 def bernoulli(p: float) -> Family:
     return replace(
-        binomial(1, p), name="Bernoulli", dist=lambda eta: pm.Bernoulli.dist(special.expit(eta[0]))
+        binomial(1, p),
+        name="Bernoulli",
+        dist=lambda eta: pm.Bernoulli.dist(scipy.special.expit(eta[0])),
     )
 
 
@@ -312,7 +318,7 @@ def categorical(p: Array) -> Family:
     possible = np.flatnonzero(p)
 
     def moments(eta: Array) -> tuple[Array, Array]:
-        q = special.softmax(eta)
+        q = scipy.special.softmax(eta)
         return q, np.diag(q) - np.outer(q, q)
 
     return Family(
@@ -320,9 +326,9 @@ def categorical(p: Array) -> Family:
         possible,
         lambda x: (x == possible[:, None]) * 1.0,
         np.log(p[possible]),
-        special.logsumexp,
+        scipy.special.logsumexp,
         moments,
-        lambda eta: pm.Categorical.dist(np.bincount(possible, special.softmax(eta), len(p))),
+        lambda eta: pm.Categorical.dist(np.bincount(possible, scipy.special.softmax(eta), len(p))),
         is_enumerated=True,
     )
 

@@ -31,6 +31,12 @@ class Kind:
     arity: int = 1
     limits: tuple[float, float] = (-np.inf, np.inf)
     is_conditional: bool = False
+    made_by: tuple[Callable, tuple] | None = None
+
+    def __reduce__(self) -> str | tuple:
+        """Kinds are told apart by identity, so a row of the table is pickled by its name."""
+        names = (name for name, value in globals().items() if value is self)
+        return next(names, None) or self.made_by or (Kind, tuple(vars(self).values()))
 
 
 def mean(w: Array, g: Array) -> Array:
@@ -136,7 +142,7 @@ def tail_mean(q: float) -> Kind:
                 near[at] = np.interp(q, cdf + pull, steps)
         return [(mean(w, feature((None, exact), g)), sd), (near, sd)]
 
-    return Kind(("value", "quantile"), feature, pin)
+    return Kind(("value", "quantile"), feature, pin, made_by=(tail_mean, (q,)))
 
 
 def conditional(kind: Kind) -> Kind:
@@ -150,7 +156,8 @@ def conditional(kind: Kind) -> Kind:
         chance = mean(w, arguments[-1])
         return [*kind.pin(w * arguments[-1] / chance, previous, *arguments[:-1]), (chance, chance)]
 
-    return Kind((*kind.entries, "chance"), feature, pin, kind.arity + 1, kind.limits, True)
+    entries, recipe = (*kind.entries, "chance"), (conditional, (kind,))
+    return Kind(entries, feature, pin, kind.arity + 1, kind.limits, True, recipe)
 
 
 def difference(left: Kind, right: Kind) -> Kind:
@@ -170,4 +177,5 @@ def difference(left: Kind, right: Kind) -> Kind:
         f"{entry[:-1]}{int(entry[-1]) + left.arity}" if entry[-1].isdigit() else entry
         for entry in right.entries
     )
-    return Kind(("value", *left.entries, *shifted), feature, pin, left.arity + right.arity)
+    entries, recipe = ("value", *left.entries, *shifted), (difference, (left, right))
+    return Kind(entries, feature, pin, left.arity + right.arity, made_by=recipe)

@@ -5,21 +5,21 @@ from typing import Any, Literal
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
-from pytensor.graph import Apply, Op, Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.distributions.family import LOCK, Family
 from pymc_maxent.errors import MaxEntError
+from pymc_maxent.solvers.backends import LazyBackends
 from pymc_maxent.solvers.dual import Array
-from pymc_maxent.solvers.op import ImportBackend
 
 
-class Normalise(Op):
+class Normalise(LazyBackends):
     """From a family's packed arguments and edges, and a start: λ and log Z, and their Jacobian."""
 
+    backends = __name__
     __props__ = ("family",)
     gufunc_signature = "(a),(s)->(k),(k,a)"
 
@@ -54,9 +54,10 @@ class Normalise(Op):
         return [(cotangents[0][:, None] * outputs[1]).sum(axis=0), disconnected_type()]
 
 
-class Tabulate(Op):
+class Tabulate(LazyBackends):
     """A log tail probability or a quantile of each value, for packed arguments (..., a)."""
 
+    backends = __name__
     __props__ = ("family", "job")
 
     def __init__(self, family: Family, job: Literal["logcdf", "logccdf", "icdf"]) -> None:
@@ -105,8 +106,3 @@ class Tabulate(Op):
 @_vectorize_node.register(Tabulate)
 def _vectorize_tabulate(op: Tabulate, node: Apply, packed: Variable, values: Variable) -> Apply:
     return op.make_node(packed, values)
-
-
-for _backend in ("numba", "jax"):
-    _module = f"pymc_maxent.distributions.ops_{_backend}"
-    optdb.register(_module, ImportBackend((Normalise, Tabulate), _module), _backend, position=0.1)

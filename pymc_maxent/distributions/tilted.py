@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc import logp
 from pymc.distributions.distribution import Distribution, support_point
 from pymc.distributions.shape_utils import convert_shape, convert_size, find_size
-from pymc.pytensorf import rvs_in_graph
+from pymc.pytensorf import normalize_rng_param, rvs_in_graph
 from pymc.util import check_dist_not_registered
 from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import explicit_graph_inputs, toposort
@@ -72,7 +72,10 @@ class MaxEnt(Distribution):
 
     @classmethod
     def dist(cls, prior: TensorVariable, constraints: Callable, **kwargs: Any) -> TensorVariable:
-        size = _size(prior, **kwargs)
+        return _with_options(cls._sized, prior, constraints, **kwargs)
+
+    @staticmethod
+    def _sized(prior: TensorVariable, constraints: Callable, size: Any) -> TensorVariable:
         if prior.owner.op.ndim_supp:
             return maxent_multivariate(prior, _variable_of(prior), constraints, size)
         x = _variable_of(prior)
@@ -132,7 +135,10 @@ class Tilted(Distribution):
 
     @classmethod
     def dist(cls, prior: TensorVariable, f: Callable, lam: Any, **kwargs: Any) -> TensorVariable:
-        size = _size(prior, **kwargs)
+        return _with_options(cls._sized, prior, f, lam, **kwargs)
+
+    @staticmethod
+    def _sized(prior: TensorVariable, f: Callable, lam: Any, size: Any) -> TensorVariable:
         if not callable(f):
             raise TypeError("Write the statistics as a function: lambda x: [x, x**2].")
         x = _variable_of(prior)
@@ -153,12 +159,25 @@ class Tilted(Distribution):
         )
 
 
-def _size(prior: TensorVariable, shape: Any = None, size: Any = None) -> Any:
+def _with_options(
+    build: Callable,
+    prior: TensorVariable,
+    *arguments: Any,
+    shape: Any = None,
+    size: Any = None,
+    rng: Any = None,
+    return_next_rng: bool = False,
+) -> Any:
+    """The options that every `.dist` takes."""
     require_distribution(prior)
     check_dist_not_registered(prior)
     if shape is not None and size is not None:
         raise ValueError("Pass either shape or size, not both.")
-    return find_size(convert_shape(shape), convert_size(size), prior.owner.op.ndim_supp)
+    size = find_size(convert_shape(shape), convert_size(size), prior.owner.op.ndim_supp)
+    node = build(prior, *arguments, size).owner
+    if rng is not None:
+        node = node.clone_with_new_inputs([normalize_rng_param(rng), *node.inputs[1:]])
+    return tuple(node.outputs) if return_next_rng else node.outputs[1]
 
 
 def _variable_of(prior: TensorVariable) -> TensorVariable:

@@ -1,6 +1,7 @@
 """Whether any weights on some points meet the targets, and the error when none do."""
 
 import numpy as np
+import scipy
 
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import InfeasibleError, MaxEntError, NotNormalizableError
@@ -75,8 +76,6 @@ def unattainable(
 
 def attainable_range(f: Array, targets: Targets, conflict: list[int]) -> tuple[float, float] | None:
     """The least and the most that the last ⟨f⟩ in a conflict can be while the others hold."""
-    from scipy.optimize import linprog  # slow to import
-
     *others, last = conflict
     if not others:
         low, high = f[last].min(), f[last].max()
@@ -96,7 +95,7 @@ def attainable_range(f: Array, targets: Targets, conflict: list[int]) -> tuple[f
         for sign in (1, -1):
             columns = kept[:: 1 + len(kept) // 2000]
             for _ in range(20):  # column generation, as there may be millions of points
-                program = linprog(
+                program = scipy.optimize.linprog(
                     sign * rows[last, columns],
                     A_ub=np.array(bounds)[:, columns],
                     b_ub=np.zeros(len(bounds)),

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable, ancestors
+from pymc.distributions.dist_math import SplineWrapper
+from pytensor.graph import Apply, Variable, ancestors
+from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
@@ -48,6 +50,12 @@ def switches_of(
     return found
 
 
+@_vectorize_node.register(SplineWrapper)
+def _vectorize_spline(op: SplineWrapper, node: Apply, x: Variable) -> Apply:
+    """`Interpolated` is elementwise, but would be called once per point."""
+    return op.make_node(x)
+
+
 class Curve:
     """Evaluates expressions of a scalar, and their switches, at many points."""
 
@@ -69,9 +77,12 @@ class Curve:
         )
 
     def __call__(self, x: Array, parameters: Sequence[np.ndarray]) -> tuple[Array, Array]:
+        if len(x) == 0:  # some Ops refuse an empty batch
+            outputs, switches = self(np.zeros(1), parameters)
+            return outputs[:, :0], switches[:, :0]
         results = self._function(len(x), x.astype(self._dtype), *parameters)
-        switches = results[self._count :] or [np.ones(len(x))]
-        return stack_rows(results[: self._count]), stack_rows(switches)
+        rest = results[self._count :] or [np.ones(len(x))]
+        return stack_rows(results[: self._count]), stack_rows(rest)
 
 
 @dataclass(frozen=True)

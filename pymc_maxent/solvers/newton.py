@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from pymc_maxent.solvers.dual import (
     Array,
@@ -48,11 +48,11 @@ def whiten(hessian: Array, gradient: Array, side: Array, rounding: Array) -> Arr
     rows = np.flatnonzero(side)
     if len(rows) >= MANY_FEATURES:
         block = np.ix_(rows, rows)
-        root, failed = lapack.dpotrf(hessian[block], lower=True, clean=True)
+        root, failed = scipy.linalg.lapack.dpotrf(hessian[block], lower=True, clean=True)
         floor = 1e-9 * np.diag(hessian)[rows] + 1e6 * rounding[rows] ** 2
         if not failed and np.all(np.diag(root) ** 2 > floor + 1e-20 * gradient[rows] ** 2):
             whitener = np.zeros_like(hessian)
-            whitener[block] = lapack.dtrtri(root, lower=True)[0]
+            whitener[block] = scipy.linalg.lapack.dtrtri(root, lower=True)[0]
             return whitener
     return gram_schmidt(hessian, gradient, side, rounding)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, pullback
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
+from pymc_maxent.solvers.backends import LazyBackends
 from pymc_maxent.solvers.dual import Array, Targets, weighted_nodes, write
 from pymc_maxent.solvers.newton import CONVERGED, inverse_hessian, minimise_on_nodes
 
@@ -64,10 +64,11 @@ def implicit_cotangents(xp: Any, inputs: Sequence[Any], lam: Any, v: Any) -> lis
     ]
 
 
-class SolveMultipliers(Op):
+class SolveMultipliers(LazyBackends):
     """Minimises the dual on weighted nodes; outputs λ and the inverse Hessian."""
 
     __props__ = ()
+    backends = __name__
     gufunc_signature = "(n,m),(n),(m),(m),(m)->(m),(m,m)"
 
     def make_node(self, *inputs: TensorLike) -> Apply:
@@ -160,8 +161,3 @@ class ImportBackend(GraphRewriter):
         ops = (getattr(node.op, "core_op", node.op) for node in fgraph.apply_nodes)
         if any(isinstance(op, self.op_type) for op in ops):
             import_module(self.module)
-
-
-for _backend in ("numba", "jax"):
-    _module = f"pymc_maxent.solvers.op_{_backend}"
-    optdb.register(_module, ImportBackend(SolveMultipliers, _module), _backend, position=0.1)

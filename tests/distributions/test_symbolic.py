@@ -1,5 +1,9 @@
 """Symbolic arguments: λ and Z solved inside the graph."""
 
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -131,3 +135,20 @@ def test_a_tilted_child_does_not_drag_its_parent():
     child = Tilted.dist(pm.Logistic.dist(parent), lambda x: [(x - 3) ** 2], [0.5])
     density = pytensor.function([parent], pt.exp(pm.logp(child, x)), mode="FAST_COMPILE")
     np.testing.assert_allclose([np.trapezoid(density(at), x) for at in (-4, 0, 9)], 1, rtol=1e-8)
+
+
+def test_a_spawned_process_runs_the_compiled_solver():
+    script = (
+        "import pickle, sys, warnings; warnings.simplefilter('error', UserWarning);"
+        "print(pickle.load(sys.stdin.buffer)([2, 3])[0])"
+    )
+    function = pickle.dumps(compiled("gamma", "NUMBA"))
+    printed = subprocess.check_output([sys.executable, "-c", script], input=function)
+    assert float(printed) == pytest.approx(stats.gamma.logpdf(Y, 2, scale=1.5).sum())
+
+
+def test_each_row_may_have_its_own_target():
+    slope, x = pt.scalar(), np.array([0.5, 1, 2])
+    dist = MaxEnt.dist(pm.Gamma.dist(2, 1), lambda y: [E(y) == slope * x])
+    gradient = pt.grad(pm.logp(dist, Y).sum(), slope).eval({slope: 2})
+    assert gradient == pytest.approx((Y / (2 * x) - 1).sum())
