@@ -1,0 +1,35 @@
+"""Ways into the routes that use draws, below `ConstraintUpdate` and its exact shortcuts."""
+
+import numpy as np
+
+from pymc_maxent.constraints.language import as_constraints
+from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
+from pymc_maxent.graphs import shapes_of
+from pymc_maxent.measures.escalation import solve_on_draws
+from pymc_maxent.measures.prior import Prior
+from pymc_maxent.measures.rounds.solve import Rounds
+from pymc_maxent.measures.rounds.tilt import Tilt
+from pymc_maxent.measures.space import Space
+
+
+def lowered(constraints):
+    constraints = as_constraints(constraints)
+    arguments = arguments_of(constraints)
+    return lower(constraints, tensor_axes(arguments, shapes_of(arguments)))
+
+
+def on_draws(model, constraints, seed=0, **options):
+    defaults = {"potentials": [], "with_data": False, "tol": 0.01, "progressbar": False}
+    rng = np.random.default_rng(seed)
+    return solve_on_draws(model, lowered(constraints), rng=rng, **(defaults | options))
+
+
+def tilt_of(model, constraints):
+    """A tilt of the whole model, which compiles once however many solves share it."""
+    statement = lowered(constraints)
+    prior = Prior.of(model, statement.expressions, model.potentials, model.observed_RVs)
+    return Tilt(Space(prior), statement)
+
+
+def on_rounds(tilt, seed=0, tol=0.01, **options):
+    return Rounds(tilt, np.random.default_rng(seed), **options).solve(tol)
