@@ -94,7 +94,8 @@ def attainable_range(f: Array, targets: Targets, conflict: list[int]) -> tuple[f
         ends = []
         for sign in (1, -1):
             columns = kept[:: 1 + len(kept) // 2000]
-            for _ in range(20):  # column generation, as there may be millions of points
+            # Column generation, as there may be millions of points.
+            for rounds_left in reversed(range(20)):
                 program = scipy.optimize.linprog(
                     sign * rows[last, columns],
                     A_ub=np.array(bounds)[:, columns],
@@ -106,11 +107,12 @@ def attainable_range(f: Array, targets: Targets, conflict: list[int]) -> tuple[f
                     return None
                 price = program.ineqlin.marginals @ bounds + program.eqlin.marginals * rows[-1]
                 gain = (price - sign * rows[last])[kept]
-                if gain.max() < 1e-6:
+                if gain.max() < 1e-6 or rounds_left == 0:
                     break
                 columns = np.union1d(columns, kept[np.argsort(-gain)[:200]])
-            value = sign * program.fun
-            ends.append(value * unit[last] if abs(value) < FARTHEST / 1e3 else value * np.inf)
+            from_afar = (program.x * rows[last, columns])[size[columns] > FARTHEST / 100].sum()
+            is_endless = abs(from_afar) > 0.01 * (1 + abs(program.fun))
+            ends.append(-sign * np.inf if is_endless else sign * program.fun * unit[last])
         low, high = ends
     tidy = [np.sign(end) * np.inf if abs(end) > 1e100 else end for end in (low, high)]
     return tuple(0.0 if abs(end) < 1e-100 else float(end) for end in tidy)  # type: ignore[return-value]

@@ -19,7 +19,7 @@ HUGE = 1e140  # a value whose square could overflow counts as out of reach
 UNDERFLOW = -650.0  # a density this small that then drops to 0 has only run out of floats
 _WIDE = np.array([4, 8, 12, 16, 20, 26, 34, 48, 64, 96, 128, 192, 256, 384, 512.0])
 CUTS = np.concatenate([-_WIDE[::-1], [-2, 0, 2], _WIDE])
-RUNGS = 2.0 ** np.array([4, 10, 16, 22])  # distances from an anchor, in its floats' spacing
+EXTENSION = np.append(0, 2.0 ** np.arange(2, 21))  # cuts in t, past the last float
 
 
 class Cells(NamedTuple):
@@ -89,6 +89,7 @@ class Panels:
         resolution = 1e-13 * np.maximum(1, np.abs(cells.high))
         spans = np.abs(cells.x[:, -1] - cells.x[:, 0]) > 512 * np.spacing(np.abs(cells.x[:, 0]))
         is_extended = cells.high <= np.log(self._nearest[cells.ray]) + 12
+        is_extended |= cells.low >= np.log(self._reach[cells.ray])
         can_split = (width > resolution) & (spans | (is_extended & (width > 0.5)))
         self.can_split = np.where(cells.is_lattice, is_sampled, can_split)
 
@@ -110,35 +111,46 @@ class Panels:
         ends = zip(self._start, self._stop, strict=True)
         return [np.unique(np.append([a, b], ladder[ladder < b])) for a, b in ends]
 
-    def _log_cuts(self) -> list[Array]:
-        """Floats run out near an anchor, where a power law may still hold much of the mass.
+    def _trend(self, rays: np.ndarray, first: Array, ratio: Array) -> tuple[Array, np.ndarray]:
+        """How each row changes where floats run out, from four distances that lead away from there.
 
-        So see how each row changes on the way in. If all settle, the rest is negligible. If some
-        keep a steady slope in t, extend that slope. Otherwise the ray's end is open.
+        Returns each row's slope in t where that is steady and the ray can be extended by it, and
+        whether every row on the ray is either steady or settles.
         """
-        spacing = np.maximum(np.spacing(np.abs(self.anchor)), SMALLEST)
-        rungs = self.anchor[:, None] + self.sign[:, None] * spacing[:, None] * RUNGS
-        rows = self.line.evaluate(rungs.ravel())[0].reshape(-1, *rungs.shape)
+        distances = first[:, None] * ratio[:, None] ** np.arange(4)
+        x = self.anchor[rays, None] + self.sign[rays, None] * distances
+        rows = self.line.evaluate(x.ravel())[0].reshape(-1, *x.shape)
         with np.errstate(invalid="ignore"):
             inner, middle, outer = np.moveaxis(np.diff(rows, axis=-1), -1, 0)
             noise = 1e-11 * np.abs(rows[..., -1]) + 1e-11 * (np.arange(len(rows)) == 0)[:, None]
             settles = np.abs(inner) <= np.abs(outer) / 2 + noise
             is_steady = ~settles & (np.abs(middle - outer) <= 1e-3 * np.abs(outer))
-        is_narrow = self._reach < 1e3 * RUNGS[-1] * spacing
-        extends = (settles | is_steady).all(axis=0) & is_steady.any(axis=0) & ~is_narrow
-        self._is_open = ~extends & ~settles.all(axis=0) & ~is_narrow
-        # Rounding inside the density spoils the inner difference, and its smooth part the outer.
-        agree = np.abs(inner - middle) <= np.abs(middle - outer)
-        self._slopes = np.where(is_steady & extends, np.where(agree, middle, outer), 0) / np.log(64)
-        self._nearest = spacing * np.where(extends, RUNGS[2], 4)
-        self._start = np.log(self._nearest) - np.where(extends, 2.0**20, 0)
-        self._stop = np.log(self._reach)
+            # Rounding in the density spoils the inner difference, and its smooth part the outer.
+            slopes = np.where(np.abs(inner - middle) <= np.abs(middle - outer), middle, outer)
+        is_known = (settles | is_steady).all(axis=0)
+        return np.where(is_steady & is_known, slopes, 0) / np.log(ratio), is_known
+
+    def _log_cuts(self) -> list[Array]:
+        """Floats run out near an anchor and far from it, where a power law may still hold mass."""
+        spacing = np.maximum(np.spacing(np.abs(self.anchor)), SMALLEST)
+        room = np.log2(self._reach) - np.log2(spacing)
+        ratio = 2.0 ** np.floor((room - 5) / 3).clip(1, 6)
+        self._slopes, is_known = self._trend(np.arange(len(room)), 16 * spacing, ratio)
+        self._slopes[:, room < 8] = 0
+        extends, self._is_open = self._slopes.any(axis=0), ~is_known & (room >= 8)
+        self._nearest = spacing * np.where(extends, 16 * ratio**2, 4)
+        self._start = np.log(self._nearest) - np.where(extends, EXTENSION[-1], 0)
+
+        self._far_slopes, ends = np.zeros_like(self._slopes), np.flatnonzero(self._is_endless)
+        self._far_slopes[:, ends] = self._trend(ends, self._reach[ends], np.full(2, 1 / 64))[0]
+        self._stop = np.log(self._reach) + np.where(self._far_slopes.any(axis=0), EXTENSION[-1], 0)
 
         cuts = []
         for ray, (start, stop) in enumerate(zip(self._start, self._stop, strict=True)):
             beyond = self.sign[ray] * (self.line.knots - self.anchor[ray])
-            inside = np.log(self._nearest[ray]) - np.append(0, 2.0 ** np.arange(2, 20))
-            own = np.concatenate([CUTS, stop - [1.0, 3.0], np.log(beyond[beyond > 0]), inside])
+            near, far = np.log(self._nearest[ray]), np.log(self._reach[ray])
+            extended = (near - EXTENSION, far + EXTENSION, far - [1.0, 3.0])
+            own = np.concatenate([CUTS, np.log(beyond[beyond > 0]), *extended])
             cuts.append(np.unique(np.append(own[(start < own) & (own < stop)], [start, stop])))
         return cuts
 
@@ -149,13 +161,15 @@ class Panels:
             t = np.log(high - low)[:, None] + np.zeros(ORDER)
         else:
             t = low[:, None] + (high - low)[:, None] * (NODES + 1) / 2
-            distance = np.maximum(np.exp(t), self._nearest[ray, None])
+            distance = np.exp(t).clip(self._nearest[ray, None], self._reach[ray, None])
             log_rule = np.log((high - low)[:, None] * WEIGHTS)
             nulls = np.broadcast_to(NULLS, (len(ray), 2, ORDER))
         x = self.anchor[ray, None] + self.sign[ray, None] * distance
         rows = self.line.evaluate(x.ravel())[0].reshape(-1, *x.shape)
-        if not is_lattice and self._slopes.any():
-            rows += self._slopes[:, ray, None] * (t - np.log(np.abs(x - self.anchor[ray, None])))
+        if not is_lattice and (self._slopes.any() or self._far_slopes.any()):
+            is_far = t > np.log(self._reach[ray, None])
+            slopes = np.where(is_far, self._far_slopes[:, ray, None], self._slopes[:, ray, None])
+            rows += slopes * (t - np.log(np.abs(x - self.anchor[ray, None])))
         flags = np.full(len(ray), is_lattice)
         return Cells(ray, low, high, flags, x, log_rule, t, nulls, np.moveaxis(rows, 0, 1))
 

@@ -12,7 +12,7 @@ from pymc_maxent.solvers.dual import EPSILON, Array
 GOAL, ACCEPTABLE, ACCEPTABLE_ROUNDING = 1e-10, 3e-7, 3e-3
 NEGLIGIBLE = 1e-11
 UNSEEN_LOG_MASS = -35.0
-MAX_NODES, MAX_ROUNDS = 600_000, 120
+MAX_NODES, MAX_ROUNDS = 1_500_000, 120
 
 
 class Integral(NamedTuple):

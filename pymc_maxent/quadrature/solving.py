@@ -120,7 +120,14 @@ class _Windows:
         raise failure or self._unsolved(None)
 
     def _needed(self, lam: Array) -> np.ndarray:
-        return (lam != 0) | (self.targets.lower == self.targets.upper)
+        """The features whose expectations must converge: all that could break a target."""
+        targets, usable = self.targets, self.panels.usable
+        needed = (lam != 0) | (targets.lower == targets.upper)
+        if not needed.all():
+            distance = (self.f[:, usable] - self.centre[:, None]) / self.unit[:, None]
+            needed |= np.isfinite(targets.upper) & (distance.max(axis=1) > WINDOWS[0])
+            needed |= np.isfinite(targets.lower) & (distance.min(axis=1) < -WINDOWS[0])
+        return needed
 
     def _attain(self, targets: Targets, window: float) -> int:
         """Add nodes where they would help, until weights on the window can meet the targets."""

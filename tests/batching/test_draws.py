@@ -5,7 +5,7 @@ import pymc as pm
 import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from pymc_maxent.batching import BatchFunction
 
@@ -132,3 +132,19 @@ def test_the_seed_decides_the_draws_and_the_graph_is_untouched():
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
     assert x.owner.inputs[0].get_value().bit_generator.state == state
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (pt.softplus, lambda x: np.logaddexp(0, x)),
+        (lambda x: pt.log(pt.sigmoid(x)), special.log_expit),
+        (lambda x: pt.log1mexp(-abs(x)), lambda x: stats.expon.logcdf(np.abs(x))),
+        (lambda x: x.clip(-1, 2), lambda x: x.clip(-1, 2)),
+        (lambda x: pt.tri_gamma(abs(x)), lambda x: special.zeta(2, np.abs(x))),
+    ],
+)
+def test_whole_array_forms(function, exact):
+    x, points = pt.dscalar("x"), np.array([-800, -30, -0.5, 1e-12, 3, 800])
+    batch = BatchFunction([function(x)], {x: points})
+    np.testing.assert_allclose(batch(len(points), points)[0], exact(points), rtol=1e-12)

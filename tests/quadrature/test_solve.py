@@ -48,6 +48,7 @@ def test_reference_cases(case):
 
 
 GRID = np.linspace(-9, 9, 1801)
+NEAR_ONE = special.logit(stats.beta(0.1, 0.1).cdf(2.0**-30))
 TWO_NORMALS = pm.Mixture.dist([0.2, 0.8], [N(4, 0.5), N(8, 0.2)])
 
 
@@ -79,6 +80,8 @@ TWO_NORMALS = pm.Mixture.dist([0.2, 0.8], [N(4, 0.5), N(8, 0.2)])
         (pm.Uniform.dist(0, 1), lambda x: E(x) == 1 - 1e-8, -1e8, 1e-6),
         (pm.HalfFlat.dist(), lambda x: [E(x) == 1, E(x**2) == 2], [1, 0], 1e-8),
         (pm.Cauchy.dist(0, 1), lambda x: E(x**2) >= 2, 0, 0),
+        (pm.Pareto.dist(0.5, 1), lambda x: E(pt.log(x)) == 100, -0.49, 1e-9),
+        (pm.Beta.dist(0.1, 0.1), lambda x: P(x > 1 - 2.0**-30) == 0.5, NEAR_ONE, 1e-6),
         (pm.SkewStudentT.dist(a=3, b=3), lambda x: P(x > 0) == 0.9, -np.log(9), 1e-8),
     ],
 )
@@ -110,6 +113,11 @@ def test_awkward_priors_and_features(prior, constraint, lam, rtol):
 def test_refusals(prior, constraints, error, text):
     with pytest.raises(error, match=text):
         solve(prior, constraints)
+
+
+def test_an_upper_bound_on_an_infinite_mean_binds():
+    solution = solve(pm.HalfCauchy.dist(1), lambda x: E(x) <= 30)
+    assert solution.lam[0] == pytest.approx(np.exp(-15 * np.pi - np.euler_gamma), rel=1e-5, abs=0)
 
 
 def test_an_expectation_that_does_not_exist_is_refused():
