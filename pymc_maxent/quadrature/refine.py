@@ -26,6 +26,8 @@ class Integral(NamedTuple):
     rounding: float
     unresolved: np.ndarray
     """Panels that may hide a peak between their nodes."""
+    hides_mass: bool
+    """Whether such a peak could be large enough to spoil the answer."""
     at_rim: Array
     """How much of the mass, and then of each feature's spread, comes from the rim."""
 
@@ -36,7 +38,7 @@ class Integral(NamedTuple):
     @property
     def is_accurate(self) -> bool:
         is_close = self.error < ACCEPTABLE and self.rounding < ACCEPTABLE_ROUNDING
-        return is_close and not self.unresolved.any()
+        return is_close and not self.hides_mass
 
 
 def log_tilted(panels: Panels, f: Array, lam: Array) -> Array:
@@ -90,13 +92,17 @@ def integrate(
     is_noise = (errors <= rounding) | ~panels.can_split
     is_quiet = everywhere.max(axis=1) < log_z + UNSEEN_LOG_MASS
     peaks = hidden_peaks(everywhere - log_z, UNSEEN_LOG_MASS, 3.0) & panels.can_split
+    peaks &= ~exempt | is_quiet
+    log_widths = np.log(np.where(cells.is_lattice, 1, cells.high - cells.low))[peaks, None]
+    hides_mass = hidden_peaks(everywhere[peaks] + log_widths - log_z, np.log(ACCEPTABLE), 3.0).any()
     return Integral(
         float(log_z),
         weights,
         mean,
         np.where(exempt | is_noise, 0.0, errors),
         float(np.linalg.norm(errors[is_noise & ~exempt])),
-        peaks & (~exempt | is_quiet),
+        peaks,
+        bool(hides_mass),
         at_rim,
     )
 
