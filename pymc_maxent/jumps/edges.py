@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import FunctionGraph, Variable, ancestors, graph_inputs, rewrite_graph
 from pytensor.tensor import TensorVariable
 
@@ -40,8 +41,13 @@ class PlainTilts:
                 new[leaf] = leaf.type.filter_variable(
                     pt.constant(leaf.get_value(), dtype=leaf.dtype)
                 )
-        graph = FunctionGraph(outputs=substitute(tilts, new), copy_inputs=False)
-        return cls(rewrite_graph(graph, include=("lower_xtensor",)).outputs, inputs)
+        graph = FunctionGraph(outputs=substitute(tilts, new), clone=True, copy_inputs=False)
+        rewrite_graph(graph, include=("lower_xtensor",))
+        for node in graph.toposort():
+            node.outputs[0].name = None  # a copy must not pass for the model's own
+            if isinstance(node.op, ViewOp):
+                graph.replace(node.outputs[0], node.inputs[0])
+        return cls(graph.outputs, inputs)
 
     @cached_property
     def total(self) -> TensorVariable:

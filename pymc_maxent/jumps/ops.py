@@ -48,7 +48,10 @@ class Steer(_PassesOnFirst):
     """
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Variable]:
-        reason = "A constraint jumps in this variable. Let pm.sample choose its step method."
+        reason = (
+            "A constraint makes the density jump in this variable, which would stall NUTS. Call "
+            "update.sample(), or let pm.sample choose the step method."
+        )
         undefined = (grad_undefined(self, i, x, reason) for i, x in enumerate(inputs[2:], start=2))
         return [disconnected_type(), *cotangents, *undefined]
 

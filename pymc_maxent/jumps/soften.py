@@ -15,15 +15,17 @@ from pymc_maxent.jumps.elementwise import Unchanged
 from pymc_maxent.jumps.lines import JumpsAlongLines
 from pymc_maxent.jumps.ops import Carry, Steer, carrier
 from pymc_maxent.jumps.pivots import Pivot, Planner
-from pymc_maxent.jumps.steering import guides
+from pymc_maxent.jumps.smoothing import Smoothing, smooth_the_rest
 from pymc_maxent.jumps.steps import steps_of
 
 # How far the density without jumps may rise above the true one, which keeps it proper.
 MAX_EXCESS = 30.0
+# Jumps of this size cost NUTS under a tenth of its acceptance rate.
+CROSSABLE = 0.5
 
 
 def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> pm.Model:
-    """Cancel each jump of a tilt by a transform, and steer NUTS across those that have none.
+    """Cancel each jump of a tilt by a transform, and keep NUTS from any that has none.
 
     The model is changed in place and returned, so it must be the update's own copy. Its variables
     stay the same objects, and their joint density is unchanged. Only the Potential is replaced.
@@ -44,16 +46,23 @@ def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> p
     planner = Planner(model, tilts, cloud, crossings, names)
     for pivot in planner.pivots():
         _install(model, pivot)
-    opaque = [tilts.steps[i].value for i in crossings.live_steps if tilts.steps[i].gap is None]
-    rough = [rv for rv in tilts.variables_of(opaque) if rv in continuous]
-    if planner.left() or rough:
-        smooth = guides(tilts, planner.left(), cloud, crossings)
-        for name, guide in zip(names, tilts.in_model(smooth), strict=True):
-            plain = (pt.as_tensor(rv, allow_xtensor_conversion=True) for rv in rough)
-            replace_potential(
-                model, name, Steer()(model[name], guide.astype(model[name].dtype), *plain)
-            )
+    rest = smooth_the_rest(tilts, planner.left(), cloud, crossings)
+    if rest.steps:
+        _steer(model, names, tilts, rest)
     return model
+
+
+def _steer(model: pm.Model, names: Sequence[str], tilts: PlainTilts, rest: Smoothing) -> None:
+    """Keep NUTS only where it can cross the jumps. Elsewhere its step size would collapse."""
+    rough = []
+    if rest.guides is None or rest.size > CROSSABLE:
+        variables = tilts.variables_of([tilts.steps[i].value for i in rest.steps])
+        plain = (pt.as_tensor(rv, allow_xtensor_conversion=True) for rv in variables)
+        rough = [x for x in plain if x.dtype.startswith("float")]
+    guides = tilts.in_model(rest.guides) if rest.guides else [model[name] for name in names]
+    for name, guide in zip(names, guides, strict=True):
+        tilt = model[name]
+        replace_potential(model, name, Steer()(tilt, guide.astype(tilt.dtype), *rough))
 
 
 def _cloud_without_jumps(
@@ -114,7 +123,9 @@ def _set_transform(model: pm.Model, rv: Variable, transform: object) -> None:
 
 def replace_potential(model: pm.Model, name: str, new: Variable) -> None:
     old = model[name]
-    model.potentials[model.potentials.index(old)] = model.named_vars[name] = new
+    # PyMC's list refuses item assignment, which is only unclear in a nested model.
+    list.__setitem__(model.potentials, model.potentials.index(old), new)
+    model.named_vars[name] = new
     old.name, new.name = None, name
     if getattr(model, model.name_of(name), None) is old:
         setattr(model, model.name_of(name), new)

@@ -1,0 +1,88 @@
+"""A smooth stand-in for a tilt, with slopes for the jumps that no transform cancels."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from pymc_maxent.jumps.cloud import Cloud
+from pymc_maxent.jumps.edges import Crossings, PlainTilts
+from pymc_maxent.measures.smoothing import smoothed
+
+WIDTH = 0.3  # of a slope, in standard deviations across its edge
+WIDE_UP_TO = 6.0  # the size of jumps beyond which slopes narrow, to keep the weights even
+SHARP = 1e-100  # for an event that a transform has dealt with
+DIRECTIONS = 8
+
+
+class Smoothing(NamedTuple):
+    guides: list[TensorVariable] | None
+    """One for each tilt, or None if some jump has no slope to stand in for it."""
+    steps: list[int]
+    """Those that still jump."""
+    size: float
+    """The root of the sum of their squared jumps."""
+
+
+def smooth_the_rest(
+    tilts: PlainTilts, left: Mapping[int, np.ndarray], cloud: Cloud, crossings: Crossings
+) -> Smoothing:
+    """`left` masks the events of each comparison that no transform has dealt with."""
+    largest: dict[tuple[int, int], float] = {}
+    is_left = np.zeros(len(crossings.jump), dtype=bool)
+    for i, (step, element) in enumerate(zip(crossings.step, crossings.element, strict=True)):
+        is_open = tilts.steps[step].gap is None or (step in left and left[step].flat[element])
+        if is_open and crossings.jump[i]:
+            is_left[i] = True
+            largest[step, element] = max(largest.get((step, element), 0), abs(crossings.jump[i]))
+    steps, size = sorted({step for step, _ in largest}), float(np.linalg.norm([*largest.values()]))
+    if not steps:
+        return Smoothing(None, steps, size)
+
+    widths, width = {}, WIDTH * min(1, (WIDE_UP_TO / size) ** 2)
+    for step, unit in _units(tilts, left, cloud, crossings).items():
+        sides = frozenset(tilts.steps[step].value.owner.inputs)
+        widths[sides] = np.where(left[step], width * unit, SHARP)
+    guides = [smoothed(x, lambda gap: widths.get(frozenset(gap.owner.inputs))) for x in tilts.terms]
+    function = tilts.function([sum(guides)], cloud)
+    before, after = (
+        function(len(is_left), *cloud.constrain(points))[0][is_left]
+        for points in (crossings.before, crossings.after)
+    )
+    is_smooth = np.all(abs(after - before) < abs(crossings.jump[is_left]) / 2)
+    return Smoothing(guides if is_smooth else None, steps, size)
+
+
+def _units(
+    tilts: PlainTilts, left: Mapping[int, np.ndarray], cloud: Cloud, crossings: Crossings
+) -> dict[int, np.ndarray]:
+    """How fast each gap changes at its edge, per standard deviation of the variables.
+
+    A gap's own spread would mislead wherever it saturates, as a probability near 1 does.
+    """
+    if not left:
+        return {}
+    function = tilts.function([tilts.steps[step].gap for step in left], cloud)
+    count, h = len(crossings.jump), 1e-3
+    at_edge = function(count, *cloud.constrain(crossings.before))
+    squares = [np.zeros(x.shape) for x in at_edge]
+    for turn in range(DIRECTIONS):
+        towards = cloud.take((turn * count + np.arange(count)) % len(cloud))
+        points = [
+            x + h * (y - np.median(rows, axis=0)) if x.dtype.kind == "f" else x
+            for x, y, rows in zip(crossings.before, towards, cloud.rows, strict=True)
+        ]
+        moved = function(count, *cloud.constrain(points))
+        for total, a, b in zip(squares, at_edge, moved, strict=True):
+            total += ((b - a) / h) ** 2 / DIRECTIONS
+    units = {}
+    for step, total in zip(left, squares, strict=True):
+        own = np.flatnonzero(crossings.step == step)
+        elements = crossings.element[own]
+        found = np.sqrt(total.reshape(count, -1)[own, elements])
+        unit = np.full(left[step].size, np.nanmedian(found))
+        for element in np.unique(elements):
+            unit[element] = np.median(found[elements == element])
+        units[step] = np.where(unit > 0, unit, 1.0).reshape(left[step].shape)
+    return units

@@ -1,2 +1,0 @@
-def guides(tilts, left, cloud, crossings):
-    return tilts.terms

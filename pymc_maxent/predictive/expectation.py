@@ -1,0 +1,178 @@
+"""The expectation of an expression over the new observations in it, given the parameters."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import FunctionGraph, Variable, ancestors, rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.graphs import evaluate, shapes_of, substitute
+from pymc_maxent.inversion import SELECTING, moved_by
+from pymc_maxent.predictive.families import CannotIntegrate, Law, is_random, model_variables
+from pymc_maxent.predictive.marker import observations_in
+from pymc_maxent.predictive.pointwise import Ledger, expect_pointwise
+from pymc_maxent.predictive.special import is_constant
+
+type View = Callable[[TensorVariable], TensorVariable] | None
+
+SUMS = {"add", "sub", "neg", "sum", "join", "makevector", "identity", "viewop", "specifyshape"}
+JOINT = (
+    "it depends on several rows at once, other than by a sum or a mean. Apply the function or the "
+    "comparison to each row first, as in (predictive(y) > 3).mean()"
+)
+
+
+def prepared(expressions: Sequence[Variable]) -> list[TensorVariable]:
+    """Plain tensor graphs that mention each new observation once, and only for its value."""
+    first: dict[object, Variable] = {}
+    same = {x: first.setdefault(x.owner.op, x) for x in observations_in(expressions)}
+    outputs = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in substitute(expressions, same)]
+    leaves = [*first.values(), *model_variables(outputs)]
+    if any(hasattr(x.type, "dims") for x in ancestors(outputs, blockers=leaves)):
+        dummies = {x: x.type() for x in leaves}
+        graph = FunctionGraph(outputs=substitute(outputs, dummies), copy_inputs=False)
+        lowered = rewrite_graph(graph, include=("lower_xtensor",)).outputs
+        outputs = substitute(lowered, {dummy: x for x, dummy in dummies.items()})
+    return _without_shapes_of(list(first.values()), outputs)
+
+
+def _without_shapes_of(sources: Sequence[Variable], outputs: Sequence[Variable]) -> list[TensorVariable]:
+    """Put constants for the shapes that a graph takes from `sources`."""
+    below, shapes, filled = set(sources), [], []
+    for node in toposort(outputs, blockers=[*sources, *model_variables(outputs)]):
+        name = operation_name(node.op)
+        if name in ("shape", "shape_i") and node.inputs[0] in below:
+            shapes.append(node.outputs[0])
+        elif name == "second" and node.inputs[0] in below and node.inputs[1] not in below:
+            filled.append(node.outputs[0])
+        elif not below.isdisjoint(node.inputs):
+            below.update(node.outputs)
+    new = dict(zip(shapes, map(pt.constant, evaluate(shapes)), strict=True))
+    for x, shape in zip(filled, shapes_of(filled), strict=True):
+        new[x] = pt.broadcast_to(x.owner.inputs[1], shape)
+    return substitute(outputs, new)
+
+
+def expect(expression: TensorVariable, ledger: Ledger) -> TensorVariable:
+    """For an expression from `prepared`. The result has the same shape."""
+    observations = observations_in([expression])
+    if not observations:
+        return expression
+    moving, done = moved_by([expression], observations), {}
+
+    def of(x: Variable) -> TensorVariable:
+        if x not in moving:
+            return x
+        if x not in done:
+            inputs = _independent_inputs(x, moving)
+            if inputs is None:
+                done[x] = _pointwise(x, moving, ledger)
+            else:
+                done[x] = _apply(x, [of(own) for own in inputs])
+        return done[x]
+
+    result = of(expression)
+    known = set(ancestors(model_variables([result])))
+    unnamed = [x for x in ancestors([result]) if is_random(x) and x not in known]
+    return _without_shapes_of(unnamed, [result])[0]
+
+
+def _independent_inputs(x: Variable, moving: set[Variable]) -> list[Variable] | None:
+    """The inputs of x, if its expectation is the same operation on theirs."""
+    name, inputs = operation_name(x.owner.op), x.owner.inputs
+    places = [i for i, own in enumerate(inputs) if own in moving]
+    is_linear = (
+        name in SUMS
+        or (name in {*SELECTING, "truediv"} and places == [0])
+        or (name == "cumop" and x.owner.op.mode == "add")
+        or (name == "switch" and places[:1] != [0])
+        or (name == "cast" and (x.dtype.startswith("float") or inputs[0].dtype == "bool"))
+    )
+    if name in SELECTING and places == [0] and _selects_from_observation(x):
+        return None
+    if name in ("mul", "dot") or (name == "and" and x.dtype == "bool"):
+        sets = [set(observations_in([inputs[i]])) for i in places]
+        is_linear = sum(map(len, sets)) == len(set().union(*sets))
+    return inputs if is_linear and places else None
+
+
+def _selects_from_observation(x: Variable) -> bool:
+    while operation_name(x.owner.op) in SELECTING:
+        x = x.owner.inputs[0]
+    return observations_in([x])[0] is x
+
+
+def _apply(x: Variable, inputs: list[TensorVariable]) -> TensorVariable:
+    name = operation_name(x.owner.op)
+    if name == "cast":
+        return inputs[0].astype("float64")
+    if name == "sum":  # the Op itself may be tied to an integer type
+        return inputs[0].sum(axis=x.owner.op.axis)
+    return {"and": pt.mul, "makevector": lambda *items: pt.stack(items)}.get(name, x.owner.op)(*inputs)
+
+
+def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> TensorVariable:
+    y, leaves = pt.dscalar("y"), []
+
+    def lifted(x: Variable, view: View) -> TensorVariable:
+        """x laid out as the whole expression is, with y for the observation."""
+        if x not in moving:
+            return _seen(x, view)
+        name, inputs = operation_name(x.owner.op), x.owner.inputs
+        if name == "newobservation":
+            leaves.append((x, view))
+            return y
+        if name in ("identity", "viewop", "specifyshape"):
+            return lifted(inputs[0], view)
+        if name in SELECTING and moving.isdisjoint(inputs[1:]):
+            (shape,) = shapes_of(inputs[:1])
+            return lifted(inputs[0], lambda a: _seen(x.owner.op(pt.broadcast_to(a, shape), *inputs[1:]), view))
+        if not isinstance(x.owner.op, Elemwise):
+            raise CannotIntegrate(JOINT)
+        (shape,) = shapes_of([x]) if view else ((),)
+        inner = view and (lambda a: view(pt.broadcast_to(a, shape)))
+        return x.owner.op(*(lifted(own, inner) for own in inputs))
+
+    g = lifted(expression, None)
+    observation, view = leaves[0]
+    _require_one_row_each(leaves)
+    law: Law = observation.owner.op.law
+    if law.parameters is not None:
+        value = expect_pointwise(g, y, law.with_parameters([_seen(p, view) for p in law.parameters]), ledger)
+    elif view is None:
+        value = expect_pointwise(g, y, law, ledger)
+    elif all(g.type.broadcastable):
+        value = view(expect_pointwise(g.squeeze(), y, law, ledger))
+    else:
+        raise CannotIntegrate(
+            f"with the likelihood of {law.name!r}, rows that are picked out can only be compared "
+            "with one value. State a constraint for each row"
+        )
+    (shape,) = shapes_of([expression])
+    return value if value.type.shape == shape else pt.broadcast_to(value, shape)
+
+
+def _seen(a: TensorVariable, view: View) -> TensorVariable:
+    if view is None:
+        return a
+    return a.squeeze() if all(a.type.broadcastable) else view(a)
+
+
+def _require_one_row_each(leaves: list[tuple[Variable, View]]) -> None:
+    if len({observation for observation, _ in leaves}) > 1:
+        raise CannotIntegrate(JOINT)
+    if len(leaves) == 1 or all(view is None for _, view in leaves):
+        return
+    shape = leaves[0][0].type.shape
+    rows = pt.constant(np.arange(prod(shape)).reshape(shape))
+    picked = [rows if view is None else view(rows) for _, view in leaves]
+    if not is_constant(*picked) and model_variables(picked):
+        raise CannotIntegrate(JOINT)
+    first, *others = evaluate(picked)
+    if any(np.any(other != first) for other in others):
+        raise CannotIntegrate(JOINT)
