@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from pymc import Model
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors
+from pytensor.graph import Constant
 
 from pymc_maxent.diagnostics.closed_form import closed_form_table
 from pymc_maxent.diagnostics.davis import identity_table
@@ -153,10 +153,10 @@ def _judge_density(record: Record, idata: xr.DataTree, group: str, rate: float) 
     if idata.children[group].sizes.get("chain", 1) * idata.children[group].sizes["draw"] < MIN_ESS:
         return Finding(True, f"{untested} They are too few.")
     try:
-        density, lam = _density(record, idata.children[group])
+        density = _density(record, idata.children[group])
     except UnusableDrawsError as error:
         return Finding(True, f"{untested} {error}")
-    table = identity_table(density, record.solution.labels, lam, rate)
+    table = identity_table(density, record.solution.labels, rate)
     if table["ok"].all():
         return Finding(
             True, f"The {group} draws follow the updated density, by Davis's identity.", table
@@ -170,19 +170,15 @@ def _judge_density(record: Record, idata: xr.DataTree, group: str, rate: float) 
     )
 
 
-def _density(record: Record, group: xr.DataTree) -> tuple[Density, np.ndarray]:
-    """The density that `group` should follow, and the multipliers that it still lacks."""
-    model, features, lam = record.model, record.features, np.zeros_like(record.solution.lam)
-    reached = set(ancestors(features))
-    if any(rv in reached and rv.name not in group for rv in model.free_RVs):
-        # The update may sample other variables than the user's, which these draws then lack.
-        model, features, lam = record.original, record.original_features, record.solution.lam
+def _density(record: Record, group: xr.DataTree) -> Density:
+    """The density that `group` should follow."""
+    model = record.model
     if group.name == "posterior":
         terms = [*model.basic_RVs, *model.potentials]
     else:
         names = prior_potential_names(record)
         terms = [*model.free_RVs, *(p for p in model.potentials if p.name in names)]
-    return Density(model, terms, features, group), lam
+    return Density(model, terms, record.features, group)
 
 
 def _changed_data(model: Model, idata: xr.DataTree, group: str) -> str | None:

@@ -18,11 +18,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from pymc_maxent.diagnostics.density import Density
+from pymc_maxent.diagnostics.density import MAX_WORK, Density
 from pymc_maxent.diagnostics.precision import critical_z, effective_size
 from pymc_maxent.solvers.dual import Array
 
-MAX_WORK, MAX_STORED = 4e8, 2**24  # in array cells
+MAX_STORED = 2**24  # changes in features
 MAX_DIRECTIONS = 64  # tried from each draw, and tested one by one
 LEAST_PAIRS = 4  # of steps from each draw, where they are cheap
 SEED = 0x5EED_DA15  # steps must not share a stream with the user's draws
@@ -66,7 +66,7 @@ def steps(density: Density) -> Iterator[Step]:
 
     first = rng.integers(dim, size=n)
     for pair in range(pairs):
-        column, length = (first + pair) % dim, rng.uniform(0.5, 1.5, n)
+        column, length = (first + pair) % dim, rng.uniform(0.5, 1.5, (n, 1))
         move, (centre, scale) = np.zeros(u.shape), np.empty((2, n))
         for half, frame in zip(halves, frames, strict=True):
             centre[half], scale[half] = frame.centre[column[half]], frame.scale[column[half]]
@@ -74,7 +74,7 @@ def steps(density: Density) -> Iterator[Step]:
                 move[rows[half], column[half]] = scale[half]
             else:
                 move[half] = frame.directions[column[half]] * frame.scale
-        move *= length[:, None]
+        move *= length
         move[:, integers] = np.ceil(move[:, integers] * rng.random((n, 1)))
         for new in (u + move, u - move):
             # An integer beyond the range that was drawn may be an index out of bounds.
@@ -110,10 +110,8 @@ def _frame(u: Array, is_discrete: np.ndarray) -> Frame:
     return Frame(centre, scale, directions)
 
 
-def identity_table(
-    density: Density, labels: list[str], lam: Array, false_alarm_rate: float
-) -> pd.DataFrame:
-    """Test that draws come from `density` tilted by `lam`.
+def identity_table(density: Density, labels: list[str], false_alarm_rate: float) -> pd.DataFrame:
+    """Test that draws come from `density`, whose features have these labels.
 
     There is a row along each feature, and one for the location and the scale of each coordinate.
     Every g is bounded, so heavy tails cannot raise a false alarm.
@@ -127,7 +125,7 @@ def identity_table(
 
     flow, reach = np.zeros((2, m + 2 * len(groups), n))
     for step in steps(density):
-        chance = expit(step.d_log_p - lam @ step.d_f)
+        chance = expit(step.d_log_p)
         g = np.tanh(step.d_f / unit)
         flow[:m] += g * chance
         reach[:m] += np.abs(g)

@@ -17,6 +17,8 @@ from pymc_maxent.solvers.dual import Array
 
 # Draws that round onto the edge of their support are left out, while they are too few to matter.
 MAX_UNUSABLE_SHARE = 0.002
+# A dear density gets thinned draws, so that it can be evaluated thrice at each, in array cells.
+MAX_WORK, LEAST_DRAWS = 4e8, 500
 
 
 class UnusableDrawsError(ValueError):
@@ -71,10 +73,14 @@ class Density:
         fixed = [rv for rv in fixed if rv not in moving]
         draws = _unconstrained(model, moving + fixed, group)
         self.chains = group.sizes.get("chain", 1)
-        self._moving, self._fixed = draws[: len(moving)], draws[len(moving) :]
         values = [model.rvs_to_values[rv] for rv in moving + fixed]
         self._function = BatchFunction(outputs, dict(zip(values, draws, strict=True)))
         self.cost = self._function.cost
+        n = len(draws[0])
+        stride = max(1, int(min(3 * n * self.cost / MAX_WORK, n / LEAST_DRAWS)))
+        kept = np.arange(n).reshape(self.chains, -1)[:, ::stride].ravel()
+        draws = [x[kept] for x in draws]
+        self._moving, self._fixed = draws[: len(moving)], draws[len(moving) :]
 
         self.u = stack_rows(self._moving).T
         sizes = [x[0].size for x in self._moving]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -194,7 +194,7 @@ def _after(
     return curves | ({"after data": fitted["after"]} if fitted else {})
 
 
-def _closed_forms(forms: dict[str, Variable], quantity: Quantity) -> list[Any]:
+def _closed_forms(forms: Mapping[str, Variable], quantity: Quantity) -> list[Any]:
     """For each panel, a function from points to the exact density there, or None."""
     dist = forms.get(quantity.tensor.name)
     if dist is None:
