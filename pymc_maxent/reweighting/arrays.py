@@ -97,7 +97,7 @@ def _real(values: Any, name: str) -> Any:
     if is_lazy(values):
         values = values.copy().compute_chunk_sizes() if np.isnan(values.size) else values
     elif isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     elif not sparse.issparse(values):
         values = np.asarray(values)
     if values.dtype == object and not is_lazy(values):

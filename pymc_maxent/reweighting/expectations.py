@@ -46,26 +46,24 @@ def prior_means(rows: Rows) -> tuple[float, Array]:
 
 def find_tilt(problem: Problem, solver: str, log_total: float) -> Tilt:
     """Try the quick way, and take the careful one for whatever it leaves in doubt."""
-    rows, targets, start = problem.rows, problem.targets, np.zeros(len(problem.origin))
+    rows, targets = problem.rows, problem.targets
     if solver == "newton" and isinstance(rows, Table) and not problem.touches_edge:
         floor = -np.inf if targets.sigma.any() else problem.lightest - 1
-        end = quasi_newton(rows, targets, log_total, floor)
-        if (tilt := _weigh(rows, targets, end, 10 * TOLERANCE)).status == CONVERGED:
-            return tilt
-        start = end.lam if end.status == CONVERGED else start
+        for end in quasi_newton(rows, targets, log_total, floor):
+            if (tilt := _weigh(rows, targets, end, 10 * TOLERANCE)).status == CONVERGED:
+                return tilt
 
     rows, targets, limit = _onto_edges(rows, targets)
     if limit is None:
-        return Tilt(INFEASIBLE, start)
-    start = np.where(np.isinf(targets.lower) & np.isinf(targets.upper), 0.0, start)
-    tilt = _weigh(rows, targets, _minimise(rows, targets, start, solver), NOISY_TOLERANCE)
+        return Tilt(INFEASIBLE, np.zeros(rows.shape[1]))
+    tilt = _weigh(rows, targets, _minimise(rows, targets, solver), NOISY_TOLERANCE)
     return tilt._replace(lam=tilt.lam + limit)
 
 
-def _minimise(rows: Rows, targets: Targets, start: Array, solver: str) -> End:
+def _minimise(rows: Rows, targets: Targets, solver: str) -> End:
     n, m = rows.shape
-    is_dense = isinstance(rows, Table) and not rows.is_sparse
-    if solver == "newton" and is_dense and n * m <= ORTHOGONALISED_CELLS:
+    start, may_copy = np.zeros(m), solver == "newton" and n * m <= ORTHOGONALISED_CELLS
+    if may_copy and isinstance(rows, Table) and not rows.is_sparse:
         table = rows.copied()
         log_weights = np.zeros(n) if table.log_weights is None else table.log_weights
         return End(*fit_nodes(weighted_nodes(table.parts[0], log_weights), targets, start)[:3])
@@ -107,7 +105,7 @@ def _total(_: Block, weights: Array) -> float:
 
 
 def _total_of_squares(_: Block, weights: Array) -> float:
-    return weights @ weights
+    return float(weights @ weights)
 
 
 def out_of_range(targets: Targets, low: Array, high: Array) -> Array:
@@ -128,7 +126,7 @@ def _onto_edges(rows: Rows, targets: Targets) -> tuple[Rows, Targets, Array | No
             return rows, targets, None
         hard, varies = targets.sigma == 0, high > low
         at_low, at_high = hard & (targets.upper <= low), hard & (targets.lower >= high)
-        targets = only(targets, np.flatnonzero(~(at_low | at_high)))
+        targets = only(targets, np.flatnonzero(~(at_low | at_high)).tolist())
         edges = np.flatnonzero((at_low | at_high) & varies)
         if len(edges) == 0:
             return rows, targets, limit

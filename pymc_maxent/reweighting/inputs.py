@@ -165,10 +165,8 @@ def _require_same_elements(first: list[Axis], second: list[Axis], name: str) -> 
     """Arguments are paired by position, which must not be at odds with their labels."""
     names = {axis.dim for axis in first} & {axis.dim for axis in second} - {None}
     for a, b in zip(first[::-1], second[::-1], strict=False):
-        is_shuffled = (
-            a.labels is not None and b.labels is not None and not a.labels.equals(b.labels)
-        )
-        is_shuffled = is_shuffled and set(a.labels) == set(b.labels)
+        own, other = (() if x.labels is None else tuple(x.labels) for x in (a, b))
+        is_shuffled = own != other and set(own) == set(other)
         if is_shuffled or (a.dim != b.dim and names & {a.dim, b.dim}):
             raise ValueError(
                 f"The arguments of {name} have the same labels in different orders. Put them in "
@@ -209,14 +207,16 @@ def require_finite(values: Any, labels: list[str], layout: Layout) -> None:
         return
     if sparse.issparse(values):
         entries = values.tocoo()
-        at = np.flatnonzero(~np.isfinite(entries.data))[:1]
-        faults = zip(entries.row[at], entries.col[at], entries.data[at], strict=True)
+        if not (broken := ~np.isfinite(entries.data)).any():
+            return
+        row, column, value = (x[broken.argmax()] for x in (*entries.coords, entries.data))
     else:
-        broken = ~np.isfinite(values)
-        rows = [int(broken.any(axis=1).argmax())] if broken.any() else []
-        faults = ((i, j := int(broken[i].argmax()), float(values[i, j])) for i in rows)
-    for row, column, value in faults:
-        raise ValueError(
-            f"{labels[column]} is {'NaN or missing' if np.isnan(value) else 'infinite'} at "
-            f"{layout.describe(row)}. Drop or fill in such rows."
-        )
+        if not (broken := ~np.isfinite(values)).any():
+            return
+        row = int(broken.any(axis=1).argmax())
+        column = int(broken[row].argmax())
+        value = float(values[row, column])
+    raise ValueError(
+        f"{labels[column]} is {'NaN or missing' if np.isnan(value) else 'infinite'} at "
+        f"{layout.describe(row)}. Drop or fill in such rows."
+    )

@@ -30,8 +30,9 @@ class Layout(NamedTuple):
     def label(self, values: Any) -> Any:
         """One value per draw, in the container that the draws came in."""
         if not self.dims:
-            index = self.indexes[0]
-            return values if index is None else pd.Series(values, index, name="weight", copy=False)
+            if (index := self.indexes[0]) is None:
+                return values
+            return pd.Series(np.asarray(values), index, name="weight", copy=False)
         labelled = xr.DataArray(values.reshape(self.shape), dims=self.dims, name="weight")
         for dim, index in zip(self.dims, self.indexes, strict=True):
             if isinstance(index, pd.MultiIndex):
@@ -76,8 +77,9 @@ class Layout(NamedTuple):
         index = self.indexes[0]
         if self.dims == CHAINS and all(x is not None for x in self.indexes):
             return pd.MultiIndex.from_product(self.indexes)
-        is_stacked = isinstance(index, pd.MultiIndex) and set(index.names) == set(CHAINS)
-        return index.reorder_levels(CHAINS) if is_stacked else None
+        if isinstance(index, pd.MultiIndex) and set(index.names) == set(CHAINS):
+            return index.reorder_levels(CHAINS)
+        return None
 
 
 def _order(own: pd.Index | None, other: pd.Index | None, fault: str, dim: str) -> np.ndarray | None:

@@ -1,6 +1,9 @@
 """Say why no weights were found: which constraints are at fault, and what they could be."""
 
+import operator
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,17 +21,18 @@ from pymc_maxent.solvers import passes
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.fit import only, smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, ON_EDGE
-from pymc_maxent.solvers.table import Table
+from pymc_maxent.solvers.table import Block
 
 AMONG = "weighting of these rows"
-RANGED_CELLS = 2**22  # beyond this, finding the attainable range costs too much for a message
+# Beyond these, finding the attainable range costs too much for a message.
+RANGED_FEATURES, RANGED_CELLS = 8, 2**22
 
 
 def refuse_expectations(
     statement: Statement, problem: Problem, solver: str, log_total: float
 ) -> MaxEntError:
     """The error for plain expectations that `solver` could not meet."""
-    rows, stated = problem.rows, statement.targets()
+    rows = problem.rows
     ends = passes.extremes(rows)
     if (alone := out_of_range(problem.targets, *ends)).any():
         j = int(alone.argmax())
@@ -36,18 +40,20 @@ def refuse_expectations(
         if low == high and high in (0, 1):
             return InfeasibleError(
                 f"No {AMONG} has {statement.quote([j])}: {'every' if high else 'no'} row has the "
-                f"event, so it is always {high:g}. Merge that category with another, or drop it."
+                f"event, so it is always {high:g}. Widen the event, or drop the constraint."
             )
-        return unattainable(statement, stated, [j], INFEASIBLE, (ends + problem.origin).T, AMONG)
+        return _infeasible(statement, [j], np.array([[low, high]]))
 
     def status(targets: Targets) -> int:
         return find_tilt(problem._replace(targets=targets), "newton", log_total).status
 
-    def features() -> Array | None:
-        if not isinstance(rows, Table) or rows.is_sparse or np.prod(rows.shape) > RANGED_CELLS:
+    def features(conflict: list[int]) -> Array | None:
+        if len(conflict) > RANGED_FEATURES or rows.shape[0] * len(conflict) > RANGED_CELLS:
             return None
-        f = rows.copied().parts[0] + problem.origin
-        return f.T if rows.log_weights is None else f[rows.log_weights > -np.inf].T
+        return (
+            np.vstack(rows.reduce(partial(_columns, conflict), operator.add))
+            + problem.origin[conflict]
+        ).T
 
     return refuse(statement, problem.targets, solver, status, features)
 
@@ -57,7 +63,7 @@ def refuse(
     targets: Targets,
     solver: str,
     status: Callable[[Targets], int],
-    features: Callable[[], Array | None],
+    features: Callable[[list[int]], Array | None],
 ) -> MaxEntError:
     """The error for any statement, given how Newton's method ends on some of its targets."""
     ending = status(targets)
@@ -70,7 +76,7 @@ def refuse(
     conflict = smallest_conflict(targets, lambda fewer: status(fewer) in failures)
     ending, quoted = status(only(targets, conflict)), statement.quote(conflict)
     if ending == INFEASIBLE:
-        return unattainable(statement, statement.targets(), conflict, ending, features(), AMONG)
+        return _infeasible(statement, conflict, features(conflict))
     if ending == ON_EDGE:
         return NotNormalizableError(
             f"No finite multipliers give {quoted}. That is on the very edge of what these rows can "
@@ -82,3 +88,18 @@ def refuse(
         "they can attain, or the features are nearly collinear. Move a target inwards, or give it "
         "an error with .near(target, sigma)."
     )
+
+
+def _columns(columns: list[int], block: Block) -> list[Array]:
+    f = block.f[:, columns]
+    f = f if isinstance(f, np.ndarray) else f.toarray()
+    return [f if block.log_weights is None else f[block.log_weights > -np.inf]]
+
+
+def _infeasible(statement: Statement, conflict: list[int], f: Array | None) -> MaxEntError:
+    """`unattainable`, given the values of the conflicting features alone."""
+    lower, upper, sigma = (x[conflict] for x in statement.targets()[:3])
+    labels = [statement.labels[j] for j in conflict]
+    few = replace(statement, labels=labels, lower=lower, upper=upper, sigma=sigma)
+    targets = Targets(lower, upper, sigma, np.zeros(len(conflict)))
+    return unattainable(few, targets, list(range(len(conflict))), INFEASIBLE, f, AMONG)

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.reweighting.arrays import is_lazy
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
 from pymc_maxent.reweighting.pareto import pareto_k
 from pymc_maxent.reweighting.resampling import as_groups, systematic, take, weighted_groups
@@ -52,9 +51,7 @@ class Reweighting:
 
     @cached_property
     def weights(self) -> Any:
-        needs_values = is_lazy(self._flat) and not self._layout.dims
-        is_series = needs_values and self._layout.indexes[0] is not None
-        return self._layout.label(np.asarray(self._flat) if is_series else self._flat)
+        return self._layout.label(self._flat)
 
     @cached_property
     def pareto_k(self) -> float:
@@ -121,9 +118,11 @@ class Reweighting:
                 "itself: ConstraintUpdate(model, constraints, on='posterior').sample()."
             )
 
+    def _headline(self) -> str:
+        return f"Effective size {self.ess:,.1f} of {self._layout.size:,}"
+
     def __repr__(self) -> str:
-        return f"Effective size {self.ess:,.1f} of {self._layout.size:,}\n{self.solution!r}"
+        return f"{self._headline()}\n{self.solution!r}"
 
     def _repr_html_(self) -> str:
-        headline = f"Effective size {self.ess:,.1f} of {self._layout.size:,}"
-        return f"<p>{headline}</p>{self.solution._repr_html_()}"
+        return f"<p>{self._headline()}</p>{self.solution._repr_html_()}"

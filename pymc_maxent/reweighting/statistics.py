@@ -34,7 +34,7 @@ def fit_statistics(inputs: Inputs, solver: str) -> tuple[Array, float, dict[str,
 
     f, _, fit, theta = attempt(targets := statement.targets(), solver)
     if not fit.converged:
-        raise refuse(statement, targets, solver, lambda t: attempt(t).fit.status, lambda: None)
+        raise refuse(statement, targets, solver, lambda t: attempt(t).fit.status, lambda _: None)
     mean, cov = node_moments(Nodes(f, nodes.log_weights), fit.weights)
     log_z = fit.log_z - np.log(np.exp(nodes.log_weights).sum())
     weights = np.zeros(n)
@@ -88,7 +88,7 @@ def _values(inputs: Inputs) -> Array:
 
 
 def _unused(event: Array, shape: tuple[int, ...]) -> np.ndarray:
-    """Which values of an argument with this shape lie outside every event that it is paired with."""
+    """Which values of an argument with this shape lie outside every event paired with it."""
     outside = np.broadcast_to(event == 0, np.broadcast_shapes(event.shape, shape))
     outside = outside.all(axis=tuple(range(outside.ndim - len(shape))))
     return outside.all(axis=tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)

@@ -41,8 +41,9 @@ def tabulate(inputs: Inputs) -> Problem:
     hard = statement.sigma == 0
     centre = np.where(hard, low.clip(statement.lower, statement.upper), low)
     size = np.maximum(np.abs(low), np.abs(high))
-    require_moderate(size, statement.labels)
+    require_moderate(np.maximum(size, np.minimum(np.abs(centre), 1)), statement.labels)
     is_far = size > FAR_FROM_ZERO * (high - low)
+    # A target far beyond the values would round them all to the same number.
     centre = np.where(np.abs(centre - low) > 1e3 * size, low, centre)
 
     rows: Rows

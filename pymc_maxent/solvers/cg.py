@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_maxent.solvers.descent import RIDGE, Point, Rule
+from pymc_maxent.solvers.descent import RIDGE, Mask, Point, Rule
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.newton import MAX_STEPS
 from pymc_maxent.solvers.passes import covariance_times, diagonal_moments, variance_along
@@ -19,7 +19,7 @@ class ConjugateGradients(Rule):
 
     max_steps = MAX_STEPS
 
-    def directions(self, point: Point) -> Callable[[Array], Array]:
+    def directions(self, point: Point) -> Callable[[Mask], Array]:
         return partial(self._solve, point, -point.gradient)
 
     def decrement(self, point: Point) -> float:
@@ -37,9 +37,10 @@ class ConjugateGradients(Rule):
         if now > 10 * RIDGE * (mix**2 @ point.curvature):
             return False
         prior = diagonal_moments(self.rows, zero := np.zeros(len(mix)))
-        return variance_along(self.rows, zero, prior.mean, mix) > 1e-8 * (mix**2 @ prior.variance)
+        before = variance_along(self.rows, zero, prior.mean, mix)
+        return before > 1e-8 * float(mix**2 @ prior.variance)
 
-    def _solve(self, point: Point, right_side: Array, free: Array) -> Array:
+    def _solve(self, point: Point, right_side: Array, free: Mask) -> Array:
         from scipy.sparse.linalg import LinearOperator, cg  # slow to import
 
         scale, m = free / np.sqrt(point.curvature), len(free)

@@ -46,4 +46,4 @@ def _descend_on_nodes(
         weights = tilt_nodes(nodes, end.lam)[1]
         # The descent has no use for the Hessian, but a `Fit` carries it for error estimates.
         whitener = newton_point(end.lam, *node_moments(nodes, weights), targets)[2]
-    return Fit(end.status, end.lam, end.log_z - end.lam @ origin, whitener, weights)
+    return Fit(end.status, end.lam, end.log_z - float(end.lam @ origin), whitener, weights)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.newton import (
@@ -22,6 +23,8 @@ from pymc_maxent.solvers.newton import (
 )
 from pymc_maxent.solvers.passes import Moments, diagonal_moments
 from pymc_maxent.solvers.table import Rows
+
+type Mask = NDArray[np.bool_]
 
 IDLE_STEPS = 6
 MEMORY = 30
@@ -58,8 +61,6 @@ class Rule:
     """How a solver measures the dual and chooses where to go."""
 
     max_steps: int
-    good_enough = 0.0
-    """A residual at which to stop without further checks, where only a start is wanted."""
 
     def __init__(self, rows: Rows, targets: Targets) -> None:
         self.rows, self.targets = rows, targets
@@ -67,8 +68,8 @@ class Rule:
     def measure(self, lam: Array) -> Moments:
         return diagonal_moments(self.rows, lam)
 
-    def directions(self, point: Point) -> Callable[[Array], Array] | None:
-        """A function from the mask of multipliers that may move to a step in λ; None gives up."""
+    def directions(self, point: Point) -> Callable[[Mask], Array] | None:
+        """A function from the mask of multipliers that may move to a step in λ; None stops."""
         raise NotImplementedError
 
     def decrement(self, point: Point) -> float:
@@ -94,7 +95,7 @@ def locate(lam: Array, moments: Moments, targets: Targets) -> Point:
     side[is_met_constant] = gradient[is_met_constant] = 0.0
     curvature = np.maximum(curvature, 1e-12 * gradient**2 + TINY)
     residual = float(np.abs(gradient / np.sqrt(curvature)).max())
-    dual = moments.log_z + lam @ (bound + 0.5 * noise * lam)
+    dual = moments.log_z + float(lam @ (bound + 0.5 * noise * lam))
     return Point(lam, moments.log_z, moments.mean, gradient, side, curvature, dual, residual)
 
 
@@ -126,7 +127,7 @@ class _Progress:
             return STALLED
         if point.dual < self._floor:
             return INFEASIBLE
-        if residual <= self._rule.good_enough:
+        if residual == 0:
             return CONVERGED
         drift = np.abs(point.curvature - self._curvature) - targets.rounding**2
         settled = np.all((drift <= 1e-3 * point.curvature) | (point.side == 0))
@@ -158,14 +159,15 @@ def _search(rule: Rule, point: Point) -> Point | None:
     reach = np.where(step * side < 0, -point.lam / step, np.inf)
     share, nearest = 1.0, reach.min()
     allowance = 1e-13 * (1 + abs(point.log_z) + abs(point.dual))
-    for backtracks in range(MAX_BACKTRACKS):
+    for _ in range(MAX_BACKTRACKS):
         lam = np.where(reach <= share, 0.0, point.lam + share * step)
         trial = locate(lam, rule.measure(lam), targets)
-        gain = min(point.gradient @ (lam - point.lam), 0.0)
+        gain = min(float(point.gradient @ (lam - point.lam)), 0.0)
         if trial.dual <= point.dual + 1e-4 * gain + allowance:
             return trial
+        vertex = gain / (2 * (gain + point.dual - trial.dual))  # of the parabola through both
+        shorter = share * (min(max(vertex, 0.1), 0.5) if vertex > 0 else 0.1)
         # Trying the nearest kink lets a multiplier reach 0, instead of creeping towards it.
-        shorter = share * (0.5 if backtracks < 3 else 0.2)
         share = max(shorter, nearest) if share > nearest else shorter
     return None
 
@@ -186,7 +188,7 @@ class Secants:
         self._last = point
 
     def step(
-        self, gradient: Array, free: Array, solve: Callable[[Array], Array], rescale: bool
+        self, gradient: Array, free: Mask, solve: Callable[[Array], Array], rescale: bool
     ) -> Array:
         """−H⁻¹·gradient among the free multipliers, where `solve` is a first guess at H⁻¹."""
         pairs = [(s * free, y * free) for s, y in self.pairs] if not free.all() else self.pairs

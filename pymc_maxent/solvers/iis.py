@@ -11,11 +11,12 @@ so each is extrapolated from the ones before it.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from pymc_maxent.solvers.cg import ConjugateGradients
-from pymc_maxent.solvers.descent import Point, Secants
+from pymc_maxent.solvers.descent import Mask, Point, Secants
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.passes import extremes, tilted_sums
 from pymc_maxent.solvers.table import Block, Rows
@@ -33,7 +34,7 @@ class IterativeScaling(ConjugateGradients):
         super().__init__(rows, targets)
         self._secants = Secants(targets)
 
-    def directions(self, point: Point) -> Callable[[Array], Array]:
+    def directions(self, point: Point) -> Callable[[Mask], Array]:
         self._secants.record(point)
         gain = 1 / (1 / scaling_gains(self.rows, point) + self.targets.sigma**2)
         return lambda free: self._secants.step(point.gradient, free, gain.__mul__, rescale=True)
@@ -70,7 +71,7 @@ def _scaled_sums(low: Array, unit: Array, delta: Array, block: Block, weights: A
     if isinstance(block.f, np.ndarray):
         shifted = ((block.f - low) / unit).clip(0, 1)
         total, weighted = shifted.sum(axis=1, keepdims=True), weights[:, None] * shifted
-        by_feature: Callable[[Array], Array] = partial(np.sum, axis=0)
+        by_feature: Callable[[Array], Any] = partial(np.sum, axis=0)
     else:
         entries = block.f.tocoo()
         row, column = entries.coords

@@ -9,6 +9,7 @@ from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.table import NARROW, Block, Rows, Summand, summed
 
 SAFE_EXPONENT = 30.0
+FEW_FEATURES = 4  # up to here, one product per column is faster than BLAS's matrix product
 
 
 class Moments(NamedTuple):
@@ -19,9 +20,15 @@ class Moments(NamedTuple):
     variance: Array
 
 
+def _times(matrix: Any, vector: Array) -> Array:
+    # `dot` is the faster and always frees the GIL, but copies a slice of a column-major matrix.
+    is_slice = isinstance(matrix, np.ndarray) and not matrix.flags.forc
+    return matrix @ vector if is_slice and min(matrix.shape) > 1 else matrix.dot(vector)
+
+
 def exponents(block: Block, lam: Array) -> Array:
     """log p0 − λ·f on each row."""
-    values = block.f.dot(-lam)
+    values = _times(block.f, -lam)
     if block.log_weights is not None:
         values += block.log_weights
     return values
@@ -37,10 +44,13 @@ def tilted_sums(rows: Rows, lam: Array | None, *summands: Summand) -> tuple[floa
 def _block_sums(
     lam: Array | None, summands: tuple[Summand, ...], block: Block
 ) -> tuple[float, list]:
-    if lam is None and block.log_weights is None:
+    if lam is not None:
+        weights = exponents(block, lam)
+    elif block.log_weights is not None:
+        weights = block.log_weights.copy()
+    else:
         weights = np.ones(block.f.shape[0])
         return 0.0, [len(weights), *(summand(block, weights) for summand in summands)]
-    weights = block.log_weights.copy() if lam is None else exponents(block, lam)
     peak = float(weights.max())
     if abs(peak) < SAFE_EXPONENT:
         peak = 0.0
@@ -59,7 +69,7 @@ def _merge_sums(a: tuple[float, list], b: tuple[float, list]) -> tuple[float, li
 
 def first(block: Block, weights: Array) -> Array:
     """Σ w f."""
-    return block.f.T.dot(weights)
+    return _times(block.f.T, weights)
 
 
 def squares(block: Block, weights: Array) -> Array:
@@ -69,13 +79,14 @@ def squares(block: Block, weights: Array) -> Array:
     return block.f.power(2).T.dot(weights)
 
 
-def products(block: Block, weights: Array) -> Array:
+def products(block: Block, weights: Array, dtype: type = np.float64) -> Array:
     """Σ w f fᵀ."""
-    if isinstance(block.f, np.ndarray) and block.f.shape[1] <= NARROW:
-        return np.multiply(block.f.T, weights, order="C").dot(block.f)
-    scaled = block.f * np.sqrt(weights)[:, None]
-    total = scaled.T @ scaled
-    return total if isinstance(total, np.ndarray) else total.toarray()
+    if not isinstance(block.f, np.ndarray):
+        return (block.f.T @ (block.f * weights[:, None])).toarray()
+    if block.f.shape[1] <= FEW_FEATURES:
+        return np.array([first(block, weights * column) for column in block.f.T])
+    scaled = np.multiply(block.f, np.sqrt(weights)[:, None], dtype=dtype)
+    return scaled.T.dot(scaled).astype(np.float64, copy=False)
 
 
 def diagonal_moments(rows: Rows, lam: Array) -> Moments:
@@ -88,9 +99,9 @@ def variance_of(mean: Array, second: Array) -> Array:
         return np.maximum(second - mean**2, 0.0)
 
 
-def covariance(rows: Rows, lam: Array) -> tuple[float, Array, Array]:
-    """log Z, ⟨f⟩ and Cov(f)."""
-    log_z, (mean, second) = tilted_sums(rows, lam, first, products)
+def covariance(rows: Rows, lam: Array, dtype: type = np.float64) -> tuple[float, Array, Array]:
+    """log Z, ⟨f⟩ and Cov(f), whose products are taken in `dtype`."""
+    log_z, (mean, second) = tilted_sums(rows, lam, first, partial(products, dtype=dtype))
     with np.errstate(all="ignore"):
         return log_z, mean, second - np.outer(mean, mean)
 
@@ -100,7 +111,7 @@ def covariance_times(rows: Rows, lam: Array, mean: Array, vector: Array) -> Arra
     centre = mean @ vector
 
     def summand(block: Block, weights: Array) -> Array:
-        weighted = weights * (block.f.dot(vector) - centre)
+        weighted = weights * (_times(block.f, vector) - centre)
         return first(block, weighted) - mean * weighted.sum()
 
     return tilted_sums(rows, lam, summand)[1][0]
@@ -109,7 +120,9 @@ def covariance_times(rows: Rows, lam: Array, mean: Array, vector: Array) -> Arra
 def variance_along(rows: Rows, lam: Array, mean: Array, vector: Array) -> float:
     """Var(f·vector)."""
     centre = mean @ vector
-    return tilted_sums(rows, lam, lambda block, w: w @ (block.f.dot(vector) - centre) ** 2)[1][0]
+    return tilted_sums(rows, lam, lambda block, w: w @ (_times(block.f, vector) - centre) ** 2)[1][
+        0
+    ]
 
 
 def extremes(rows: Rows, lam: Array | None = None, least: float = -np.inf) -> Array:
@@ -137,7 +150,7 @@ def floor_of(rows: Rows, targets: Targets) -> float:
             return 0.0
         return block.log_weights.min(where=block.log_weights > -np.inf, initial=np.inf)
 
-    floor = rows.reduce(lightest, min) - 1.0
+    floor = rows.reduce(lightest, lambda a, b: min(a, b)) - 1.0
     if (noisy := targets.sigma > 0).any():
         low, high = extremes(rows)
         misfit = np.maximum(high - targets.upper, targets.lower - low)[noisy]

@@ -4,15 +4,14 @@ A subsample gives the start and a first Hessian, and BFGS corrects that from one
 next. This is only the quick way to an answer. Whatever it cannot settle goes to `exact_newton`.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from math import log
 
 import numpy as np
 from scipy.linalg import lapack
 
 from pymc_maxent.solvers import passes
-from pymc_maxent.solvers.descent import End, Point, Rule, Secants, descend
+from pymc_maxent.solvers.descent import End, Mask, Point, Rule, Secants, descend
 from pymc_maxent.solvers.dual import Array, Targets, target_term
 from pymc_maxent.solvers.fit import only
 from pymc_maxent.solvers.newton import CONVERGED, TOLERANCE, minimise
@@ -23,7 +22,8 @@ FEW_PRODUCTS = 2**21  # rows × features²: below this a Hessian costs less than
 MIN_PILOT_ROWS, PILOT_ROWS_PER_FEATURE = 3000, 50
 # Primes, so that a subsample does not fall in step with rows that are laid out in cycles.
 STRIDES = (11, 17, 23, 31, 43, 61, 83, 127, 179, 251)
-REDUNDANT = 1e-11  # a feature with less of its variance unexplained is left to the others
+REDUNDANT = 1e-10  # a mix of standardised features with less variance counts as constant
+MANY_FEATURES, SINGLE_RIDGE = 64, 1e-5
 PATIENCE = 8
 
 
@@ -32,61 +32,87 @@ class QuasiNewton(Rule):
 
     max_steps = 150
 
-    def __init__(self, rows: Table, targets: Targets) -> None:
+    def __init__(self, rows: Table, targets: Targets, goal: float = 3 * TOLERANCE) -> None:
         super().__init__(rows, targets)
         n, m = rows.shape
-        self.hessian_cost = 2.5 + m / 20  # in passes
+        self.goal = goal
+        """The descent stops short of a step that should bring the decrement below this."""
+        self.landing: End | None = None
+        """Where that step leads."""
+        self.hessian_cost = 2.5 + m / 16  # in passes
         self.cov: Array | None = None
         self._is_exact = n * m * m <= FEW_PRODUCTS and not rows.is_sparse
-        self._variance: Array | None = None
+        self._variance = np.empty(0)
         self._factor: tuple[bytes, Callable[[Array], Array]] | None = None
         self._secants = Secants(targets)
-        self._residuals: list[float] = []
-        self._best, self._idle = np.inf, 0
+        self._decrements: list[float] = []
+        self._age = 0
 
     def adopt(self, cov: Array) -> None:
-        self.cov, self._variance, self._factor = cov, cov.diagonal().clip(min=0), None
-        self._secants, self._residuals = Secants(self.targets), []
+        self.cov, self._variance, self._factor = cov, np.maximum(cov.diagonal(), 0.0), None
+        self._secants, self._age = Secants(self.targets), 0
 
     def measure(self, lam: Array) -> Moments:
         if self._is_exact:
             log_z, mean, cov = passes.covariance(self.rows, lam)
             self.adopt(cov)
-        elif self._variance is None:
+        elif len(self._variance) == 0:
             log_z, mean, self._variance = passes.diagonal_moments(self.rows, lam)
         else:
             log_z, (mean,) = passes.tilted_sums(self.rows, lam, passes.first)
         return Moments(log_z, mean, self._variance)
 
-    def directions(self, point: Point) -> Callable[[Array], Array] | None:
-        self._idle = 0 if point.residual < 0.8 * self._best else self._idle + 1
-        self._best = min(self._best, point.residual)
-        if self._idle > PATIENCE:
-            return None
-        self._residuals.append(point.residual)
-        if not self._is_exact and self._needs_hessian(point):
-            self.adopt(passes.covariance(self.rows, point.lam)[2])
-            self._residuals.append(point.residual)
+    def directions(self, point: Point) -> Callable[[Mask], Array] | None:
+        free, history = point.side != 0, self._decrements
         self._secants.record(point)
-        return partial(self._step, point)
+        step = self._step(point, free)
+        history.append(_size(point, step))
+        if len(history) > PATIENCE and min(history[-PATIENCE:]) > 0.8 * min(history[:-PATIENCE]):
+            return None
+        if self._lands(point, step):
+            log_z = point.log_z - float(point.mean @ step)
+            self.landing = End(CONVERGED, point.lam + step, log_z)
+            return None
+        self._age += 1
+        if not self._is_exact and self._needs_hessian():
+            self.adopt(self._covariance(point))
+            self._secants.record(point)
+            step, self._age = self._step(point, free), 1
+        return lambda fewer: step if np.array_equal(fewer, free) else self._step(point, fewer)
 
     def decrement(self, point: Point) -> float:
-        step = self._step(point, point.side != 0)
-        return max(point.residual, np.sqrt(abs(step @ point.gradient)))
+        return _size(point, self._step(point, point.side != 0))
 
-    def _needs_hessian(self, point: Point) -> bool:
-        if not self._variance.all() and self.cov is not None and len(self._residuals) == 1:
-            return True  # the subsample missed a rare feature
-        recent = self._residuals[-4:]
-        if len(self._residuals) <= max(1, self.hessian_cost / 4):
+    def _covariance(self, point: Point) -> Array:
+        """The first of a wide table is taken in single precision, as it only guides the steps."""
+        variance = self._variance
+        is_tame = (point.mean**2 < 4 * variance) & (variance > 1e-15) & (variance < 1e15)
+        if self.cov is not None or len(variance) < MANY_FEATURES or not is_tame.all():
+            return passes.covariance(self.rows, point.lam)[2]
+        cov = passes.covariance(self.rows, point.lam, np.float32)[2]
+        cov.flat[:: len(cov) + 1] *= 1 + SINGLE_RIDGE
+        return cov
+
+    def _lands(self, point: Point, step: Array) -> bool:
+        *earlier, decrement = self._decrements[-2:]
+        if decrement * min([1.0, *(decrement / x for x in earlier)]) > self.goal:
             return False
-        rate = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
-        digits = log(max(TOLERANCE, self.good_enough) / point.residual)
-        # BFGS speeds up as it goes. After a new Hessian, the rate is about the present residual.
-        passes_now = 0.8 * digits / log(min(rate, 0.99))
-        return passes_now > self.hessian_cost + digits / log(min(point.residual, 0.05))
+        is_bound = self.targets.lower < self.targets.upper
+        return not (is_bound & (point.side * (point.lam + step) < 0)).any()
 
-    def _step(self, point: Point, free: Array) -> Array:
+    def _needs_hessian(self) -> bool:
+        if len(self._decrements) == 1 and self.cov is not None:
+            return not self._variance.all()  # the subsample missed a rare feature
+        if self._age <= min(max(1, self.hessian_cost / 4), PATIENCE - 2):
+            return False
+        first, *_, last = recent = self._decrements[-min(self._age, 4) :]
+        rate = (last / first) ** (1 / (len(recent) - 1))
+        digits = log(max(self.goal, TOLERANCE) / last)
+        # BFGS speeds up as it goes. After a new Hessian, the rate is about the present decrement.
+        passes_now = 0.8 * digits / log(min(rate, 0.99))
+        return passes_now > self.hessian_cost + digits / log(min(last, 0.05))
+
+    def _step(self, point: Point, free: Mask) -> Array:
         if self.cov is None:
             return self._secants.step(point.gradient, free, lambda g: g / point.curvature, True)
         if self._factor is None or self._factor[0] != free.tobytes():
@@ -94,52 +120,66 @@ class QuasiNewton(Rule):
         return self._secants.step(point.gradient, free, self._factor[1], False)
 
 
-def _inverse(cov: Array, sigma: Array, free: Array) -> Callable[[Array], Array]:
+def _size(point: Point, step: Array) -> float:
+    """The decrement, or the worst residual if the step leaves a feature out and so misses it."""
+    return max(point.residual, float(abs(step @ point.gradient)) ** 0.5)
+
+
+def _inverse(cov: Array, sigma: Array, free: Mask) -> Callable[[Array], Array]:
     """Multiplication by the inverse Hessian, among free features that repeat no earlier ones."""
     diagonal = cov.diagonal() + sigma**2
     kept = free & (diagonal > 0)
     for _ in range(2):
         hessian = cov.copy() if kept.all() else cov * np.outer(kept, kept)
-        hessian.flat[:: len(cov) + 1] = np.where(kept, diagonal * (1 + REDUNDANT / 100), 1.0)
-        root, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
+        scale = np.where(kept, diagonal, 1.0)
+        hessian.flat[:: len(cov) + 1] = scale * (1 + REDUNDANT / 100)
+        root, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
         if failed:
             return np.zeros_like
-        repeats = kept & (root.diagonal() ** 2 < REDUNDANT * diagonal * np.arange(1, len(cov) + 1))
+        if (root.diagonal() ** 2 / scale).min() > 1e-3:
+            break
+        # Each row of the inverse is a mix with variance 1, so huge coefficients show a redundancy.
+        repeats = np.square(lapack.dtrtri(root, lower=True)[0]) @ scale > 1 / REDUNDANT
         if not repeats.any():
             break
         kept = kept & ~repeats
     return lambda gradient: kept * lapack.dpotrs(root, kept * gradient, lower=True)[0]
 
 
-def quasi_newton(table: Table, targets: Targets, log_total: float, floor: float) -> End:
-    """Minimise the dual, which is `log_total` at λ = 0."""
-    return _from_pilot(QuasiNewton(table, targets), table, log_total, floor)
+def quasi_newton(table: Table, targets: Targets, log_total: float, floor: float) -> Iterator[End]:
+    """Candidates for the minimum of the dual, which is `log_total` at λ = 0.
+
+    The first saves a pass by not measuring its last step, as the caller must check it anyway.
+    """
+    rule = QuasiNewton(table, targets)
+    yield (end := _from_pilot(rule, table, log_total, floor))
+    if rule.landing is not None:
+        rule.goal = 0.0
+        yield descend(rule, end.lam, floor)
 
 
 def _from_pilot(rule: QuasiNewton, table: Table, log_total: float, floor: float) -> End:
     n, m = table.shape
-    lam = np.zeros(m)
+    start, moments = np.zeros(m), None
     most = n / max(MIN_PILOT_ROWS, PILOT_ROWS_PER_FEATURE * m)
     strides = [stride for stride in STRIDES if stride <= min(most, 8 * rule.hessian_cost)]
     if strides and (pilot := _pilot(table.copied(strides[-1]), rule.targets, floor)):
         rule.adopt(pilot[1])
         # With heavy tails, rows that the subsample missed can make its answer worse than none.
-        for share in (1.0, 0.5, 0.1):
+        for share in (1.0, 0.3, 0.0):
             moments = rule.measure(start := share * pilot[0])
             if moments.log_z + target_term(rule.targets, start) < log_total + 1e-2:
-                return descend(rule, start, floor, moments)
-    return descend(rule, lam, floor)
+                break
+    end = descend(rule, start, floor, moments)
+    return rule.landing or end
 
 
 def _pilot(sample: Table, targets: Targets, floor: float) -> tuple[Array, Array] | None:
     """λ and Cov(f) on a subsample, to no more accuracy than it has."""
     n, m = sample.shape
     prior = passes.diagonal_moments(sample, np.zeros(m))
-    # Softened by their sampling error, targets stay within reach of a subsample that lacks some
-    # rare category.
-    soft = targets._replace(sigma=np.hypot(targets.sigma, np.sqrt(prior.variance * 3 / n)))
-    rule = QuasiNewton(sample, only(soft, np.flatnonzero(prior.variance > 0)))
-    rule.max_steps, rule.good_enough = 30, 0.5 / np.sqrt(n)
+    varying = np.flatnonzero(prior.variance > 0).tolist()
+    rule = QuasiNewton(sample, only(targets, varying), goal=np.sqrt(m / n))
     end = _from_pilot(rule, sample, prior.log_z, floor)
     return (end.lam, passes.covariance(sample, end.lam)[2]) if end.status == CONVERGED else None
 

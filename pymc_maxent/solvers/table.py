@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
+from threading import Lock
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -13,10 +14,12 @@ from threadpoolctl import ThreadpoolController
 
 from pymc_maxent.solvers.dual import Array
 
-BLOCK_CELLS = 2**16
+BLOCK_CELLS, MAX_BLOCK_ROWS = 2**17, 2**16
 NARROW = 16  # NumPy's loops are slow along rows with fewer features than this
 MIN_BLOCK_ROWS, MIN_GATHERED_ROWS = 512, 2048
-CELLS_PER_THREAD, MAX_THREADS = 2**19, 8
+CELLS_PER_THREAD, MAX_THREADS = 1_000_000, 8
+# The limit is global, so calls that overlapped would restore each other's and leave it on.
+_BLAS_LIMIT = Lock()
 
 
 class Block(NamedTuple):
@@ -90,11 +93,14 @@ class Table:
     @contextmanager
     def threaded(self) -> Iterator[Self]:
         """The same table, with passes shared among threads instead of BLAS's own."""
-        if self._threads < 2:
+        if self._threads < 2 or not _BLAS_LIMIT.acquire(blocking=False):
             yield self
             return
-        with _blas().limit(limits=1), ThreadPoolExecutor(self._threads - 1) as pool:
-            yield replace(self, pool=pool)
+        try:
+            with _blas().limit(limits=1), ThreadPoolExecutor(self._threads - 1) as pool:
+                yield replace(self, pool=pool)
+        finally:
+            _BLAS_LIMIT.release()
 
     def reduce[T](self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         def run(start: int, stop: int) -> T:
@@ -122,7 +128,8 @@ class Table:
     def _blocks(self, start: int, stop: int) -> Iterator[Block]:
         n, m = self.shape
         least = MIN_BLOCK_ROWS if self._is_by_row else MIN_GATHERED_ROWS
-        length = n if self.is_sparse else min(stop - start, max(least, BLOCK_CELLS // m))
+        length = min(stop - start, max(least, BLOCK_CELLS // m), MAX_BLOCK_ROWS)
+        length = n if self.is_sparse else length
         order: Any = "C" if m > NARROW and self._is_by_row else "F"
         buffer = None if self.is_ready else np.empty((length, m), order=order)
         for first in range(start, stop, length):

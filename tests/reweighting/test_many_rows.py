@@ -9,6 +9,7 @@ from scipy import optimize, sparse
 
 from pymc_maxent import E, InfeasibleError, P, reweight
 from pymc_maxent.reweighting import expectations
+from pymc_maxent.solvers import table
 from tests.reweighting.oracles import assert_optimal, tilted
 
 N = 200_000
@@ -32,6 +33,8 @@ TABLES = {
     "heavy tails": lambda rng: rng.standard_t(2.5, (N, 6)),
     "rare categories": categories,
     "wide": lambda rng: rng.normal(size=(3000, 200)) + rng.normal(size=(3000, 1)),
+    "wide and collinear": lambda rng: rng.normal(size=(5000, 80)) @ rng.normal(size=(80, 80)),
+    "raking": lambda rng: np.eye(20)[rng.integers(20, size=(20_000, 5))].reshape(-1, 100),
 }
 
 
@@ -61,7 +64,7 @@ def test_edges_and_conflicts_on_many_rows():
     shares = np.array([0.5, 0.2, 0, 0.2, 0.1, 0])
     for data in (f, sparse.csr_array(f)):
         np.testing.assert_allclose(reweight(P(data) == shares).weights, f @ (shares / f.sum(0)))
-    with pytest.raises(InfeasibleError, match=r"\[0\] = 0.6 and P\[f\]\[1\] = 0.6"):
+    with pytest.raises(InfeasibleError, match=r"\[0\] = 0.6 and P\[f\]\[1\] = 0.6.*0 to 0.4"):
         reweight(P(f) == [0.6, 0.6, 0.01, 0.01, 0.01, 0.01])
 
 
@@ -91,7 +94,8 @@ def peak_memory(function):
     ],
     ids=["matrix", "slice", "frame", "mixed frame", "columns"],
 )
-def test_a_float64_matrix_is_not_copied(state):
+def test_a_float64_matrix_is_not_copied(state, monkeypatch):
+    monkeypatch.setattr(table, "MAX_THREADS", 2)  # each has a block of its own
     f = np.random.default_rng(4).normal(size=(100_000, 60))
     constraints = state(f)
     result, peak = peak_memory(lambda: reweight(constraints))
