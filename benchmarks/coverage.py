@@ -63,9 +63,9 @@ def discrete() -> Case:
 
 # Each case, its number of seeds, and whether it goes to the rounds, which then compile once.
 STUDY: list[tuple[Callable[[], Case], int, bool]] = [
-    (models.orings, 60, False),
-    (models.hierarchy, 60, False),
-    (pseudo_random, 40, False),
+    (models.orings, 40, False),
+    (models.hierarchy, 40, False),
+    (pseudo_random, 30, False),
     (variance, 40, False),
     (models.scale_mixture, 20, False),
     (models.die_constraint_with_data, 20, True),

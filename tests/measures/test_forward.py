@@ -28,10 +28,10 @@ def test_known_answers(make):
     assert abs(solution.kl - case.kl) < 4 * solution.kl_se
 
 
-def test_errors_are_neither_too_small_nor_padded():
-    case = models.hierarchy()
-    solutions = [on_draws(case.model, case.constraints, seed) for seed in range(20)]
-    z = np.array([(s.lam - case.lam) / s.lam_se for s in solutions])
+def test_errors_are_neither_too_small_nor_padded(normals):
+    model, x, y = normals
+    solutions = [on_draws(model, [E(x + y) == 1], seed) for seed in range(20)]
+    z = np.array([(s.lam + 0.5) / s.lam_se for s in solutions])
     assert np.mean(np.abs(z) < 1.96) >= 0.9
     assert z.std() > 0.15
 

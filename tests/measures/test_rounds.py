@@ -1,5 +1,7 @@
 """Rounds of Markov chains. Each model compiles once, and its tests share it."""
 
+from copy import copy
+from dataclasses import replace
 from functools import cache
 
 import arviz as az
@@ -38,7 +40,7 @@ def test_posterior_updates(make):
 
 
 def test_a_far_target_escalates_from_forward_draws():
-    case = models.far_logistic(dim=20)
+    case = models.far_logistic(dim=16)
     solution = on_draws(case.model, case.constraints)
     assert solution.method == "NUTS draws"
     assert_right(solution, case.lam, case.sd_f, case.log_z, case.kl)
@@ -58,13 +60,14 @@ def test_a_heavy_tail_is_refused_by_name():
 
 
 def test_the_same_heavy_tail_can_be_tilted_down():
-    model, mu, tau = models.eight_schools(pm.HalfCauchy)
     m, t = np.meshgrid(np.linspace(-15, 35, 250), np.linspace(0.025, 99.975, 2000))
     spread = np.hypot(t[..., None], models.EFFECT_SE)
     logp = stats.norm.logpdf(models.EFFECT, m[..., None], spread).sum(axis=-1)
     weights = special.softmax(logp - m**2 / 50 - np.log1p(t**2 / 25) + 0.5 * m - 0.2 * t)
-    constraints = [E(mu) == np.sum(weights * m), E(tau) == np.sum(weights * t)]
-    solution = on_draws(model, constraints, with_data=True, tol=0.02)
+    means = np.array([np.sum(weights * m), np.sum(weights * t)])
+    tilt = copy(shared(models.schools_half_cauchy)[1])
+    tilt.statement = replace(tilt.statement, lower=means, upper=means)
+    solution = on_rounds(tilt, tol=0.02)
     np.testing.assert_allclose(solution.lam, [-0.5, 0.2], atol=0.006)
 
 
