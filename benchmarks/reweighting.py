@@ -40,10 +40,11 @@ class Case(NamedTuple):
         weights = np.ravel(weights) / np.sum(weights)
         miss = self.target - weights @ self.f
         sd = np.sqrt(weights @ self.f**2 - (weights @ self.f) ** 2)
-        return float(((miss if self.is_bound else np.abs(miss)) / sd).max(initial=0))
+        with np.errstate(divide="ignore"):  # a peer that fails can put all the weight on one row
+            return float(((miss if self.is_bound else np.abs(miss)) / sd).max(initial=0))
 
 
-def tilted(f: np.ndarray, strength: float = 0.7, squash: Callable = np.asarray) -> Case:
+def tilted(f: np.ndarray, strength: float = 0.7, squash: Callable = lambda f: f) -> Case:
     """Targets that leave an effective size of about exp(−strength²) of the rows."""
     score = squash(f) @ np.random.default_rng(1).normal(size=f.shape[1])
     return Case(f, special.softmax(strength * score / score.std()) @ f)

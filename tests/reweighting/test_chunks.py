@@ -27,9 +27,10 @@ def test_chunks_give_the_same_weights(solver):
 def test_on_a_cluster_without_gathering_the_rows():
     distributed = pytest.importorskip("distributed")
     expected = tilted(F, LAM)
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    # TCP serialises every task. Worker processes would too, but can hang on closing under load.
+    options = {"processes": False, "protocol": "tcp://", "dashboard_address": None}
     with (
-        distributed.LocalCluster(host="127.0.0.1", **options) as cluster,
+        distributed.LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster,
         distributed.Client(cluster) as client,
     ):
         draws = xr.DataArray(client.persist(LAZY).reshape(2, 3000, 3), dims=["chain", "draw", "k"])
