@@ -18,6 +18,7 @@ from pymc_maxent.errors import (
 from pymc_maxent.plots.constraints import plot_constraints
 from pymc_maxent.plots.tradeoff import plot_tradeoff
 from pymc_maxent.plots.update import plot_update
+from pymc_maxent.predictive import predictive
 from pymc_maxent.reweighting import Reweighting, reweight
 from pymc_maxent.solvers.op import solve_multipliers
 from pymc_maxent.solvers.solution import Solution
@@ -48,5 +49,6 @@ __all__ = [
     "plot_constraints",
     "plot_tradeoff",
     "plot_update",
+    "predictive",
     "solve_multipliers",
 ]

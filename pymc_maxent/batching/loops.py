@@ -90,7 +90,7 @@ def stepwise(node: Apply, is_batched: Sequence[bool], compile_batched: CompileBa
     # Outer inputs, generators aside: steps, sequences, buffers, carries, lengths, fixed values.
     n_carried = len(without_rngs(op.outer_untraced_sit_sot(node.inputs)))
     edges = np.cumsum([1, info.n_seqs, len(taps), n_carried, info.n_nit_sot])
-    groups = np.split(np.arange(len(is_batched)), edges)[1:]
+    groups = [group.tolist() for group in np.split(np.arange(len(is_batched)), edges)[1:]]
     at_sequences, at_buffers, at_carried, _, at_fixed = groups
 
     inner = [x.type() for x in op.inner_inputs]
@@ -129,8 +129,8 @@ def stepwise(node: Apply, is_batched: Sequence[bool], compile_batched: CompileBa
     return Loop(run, node, SCAN_COST)
 
 
-def _rows(values: Sequence[np.ndarray], is_batched: Sequence[bool], rows: object) -> list:
-    return [x[rows] if batched else x for x, batched in zip(values, is_batched, strict=True)]  # type: ignore[index]
+def _rows(values: Sequence[np.ndarray], is_batched: Sequence[bool], rows: int | np.ndarray) -> list:
+    return [x[rows] if batched else x for x, batched in zip(values, is_batched, strict=True)]
 
 
 def is_rng(variable: Variable) -> bool:

@@ -15,6 +15,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import out2in
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.link.vm import VMLinker
@@ -24,6 +25,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from pymc_maxent.batching.arrays import use_arrays
 from pymc_maxent.batching.draws import draw_batch, draws_in_batches
 from pymc_maxent.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
 
@@ -39,7 +41,7 @@ UNCOMPILED = Mode(
             "local_check_parameter_to_ninf_switch",
         ]
     ),
-)
+).register((out2in(use_arrays), 100))
 
 
 class Vectorized:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Constant, Variable, graph_inputs
 from pytensor.tensor import TensorVariable
@@ -16,6 +14,7 @@ from pytensor.tensor.random.type import RandomType
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.graphs import evaluate, shapes_of
 from pymc_maxent.inversion import Root, guarded_roots
+from pymc_maxent.jumps.normal import nearby_normal
 from pymc_maxent.jumps.steps import LEAST_JUMP, Step, steps_of
 from pymc_maxent.jumps.warp import Warp
 
@@ -152,7 +151,8 @@ class _Density:
 
     def scan(self, inputs: Sequence[Variable]) -> list[Root] | None:
         """Thresholds found numerically, where all elements have the same fixed density."""
-        loc, scale = evaluate(list(self._normal([], inputs, rounds=3, is_tilted=False)))
+        normal = nearby_normal(self.prior(*inputs), self.base, list(inputs), self.ndim, rounds=3)
+        loc, scale = evaluate(list(normal))
         u = pt.scalar("u", dtype=self.dtype)
         tilt = self.log_tilt(self.base.backward(pt.shape_padleft(u, self.ndim), *inputs), *inputs)
         values = [step.value.ravel().astype("float64") for step in steps_of(tilt, [u], inputs)]
@@ -189,36 +189,12 @@ class _Density:
         return self.fitted(self.edges(thresholds, inputs), inputs, rounds=2)
 
     def fitted(self, edges: list[Edge], inputs: Sequence[Variable], rounds: int) -> Warp:
-        loc, scale = self._normal(edges, inputs, rounds, is_tilted=True)
-        return Warp.of(loc, scale, [t for t, _ in edges], [jump for _, jump in edges])
+        def without_jumps(u: TensorVariable, x: TensorVariable) -> TensorVariable:
+            return self.log_tilt(x, *inputs) - sum(jump * (u > t) for t, jump in edges)
 
-    def _normal(
-        self, edges: list[Edge], inputs: Sequence[Variable], rounds: int, is_tilted: bool
-    ) -> tuple[TensorVariable, TensorVariable]:
-        """A normal near the density without its jumps, from parabolas through three points.
-
-        Unlike quantiles, these exist for every prior and are differentiable in its parameters.
-        """
         prior = self.prior(*inputs)
-        try:
-            loc = self.base.forward(support_point(prior), *inputs)
-        except NotImplementedError:
-            loc = pt.zeros(())
-        loc = pt.atleast_Nd(pt.where(pt.isnan(loc) | pt.isinf(loc), 0.0, loc), n=self.ndim)
-        scale = pt.ones_like(loc)
-        for _ in range(rounds):
-            h = np.sqrt(3) * scale
-            u = (loc + h * np.reshape([-1.0, 0, 1], (3,) + (1,) * self.ndim)).astype(self.dtype)
-            x = self.base.backward(u, *inputs)
-            y = pm.logp(prior, x, warn_rvs=False) + self.base.log_jac_det(u, *inputs)
-            if is_tilted:
-                y += self.log_tilt(x, *inputs) - sum(jump * (u > t) for t, jump in edges)
-            bend = 2 * y[1] - y[0] - y[2]
-            is_peak = (bend > 0) & (bend < np.inf)
-            bend, rise = pt.where(is_peak, bend, 3.0), pt.where(is_peak, y[2] - y[0], 0.0)
-            scale = h / pt.sqrt(bend)
-            loc = loc + pt.clip(h * rise / (2 * bend), -10 * scale, 10 * scale)
-        return loc, scale
+        normal = nearby_normal(prior, self.base, list(inputs), self.ndim, rounds, without_jumps)
+        return Warp.of(*normal, [t for t, _ in edges], [jump for _, jump in edges])
 
 
 def _parameters(inputs: Sequence[Variable]) -> list[Variable]:

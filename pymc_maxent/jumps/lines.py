@@ -8,9 +8,11 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_maxent.graphs import substitute
 from pymc_maxent.inversion import Root
+from pymc_maxent.jumps.normal import nearby_normal
 from pymc_maxent.jumps.ops import carrier
 from pymc_maxent.jumps.warp import Warp
 
@@ -117,18 +119,40 @@ class JumpsAlongLines(Transform):
 
 
 @dataclass(frozen=True)
+class GivenParents:
+    """The location and scale that a variable's prior gives some of its elements."""
+
+    op: RandomVariable
+    base: Transform
+    lines: Elements
+
+    def at(self, u: TensorVariable, inputs: Sequence[Variable]) -> list[TensorVariable]:
+        prior = self.op.make_node(*inputs).outputs[-1]
+        normal = nearby_normal(prior, self.base, list(inputs), u.ndim, rounds=2)
+        return [self.lines.read(pt.broadcast_to(x, u.shape)) for x in normal]
+
+
+@dataclass(frozen=True)
 class MovingWarp:
-    """A warp whose thresholds move, and whose centre may follow the first of them."""
+    """A warp whose thresholds move. Its centre may follow the first of them, or the parents."""
 
     thresholds: Thresholds
     jumps: np.ndarray
     loc: np.ndarray
     pull: np.ndarray
     scale: np.ndarray
+    parents: GivenParents | None = None
+    """If given, `loc` and `scale` are in its units."""
 
     def at(self, u: TensorVariable, inputs: Sequence[Variable]) -> Warp:
         node = carrier(inputs)
         rows = self.thresholds.at(u, inputs, node.inputs[1:] if node else [])
-        loc = self.loc + self.pull * rows[0].value if self.pull.any() else self.loc
+        loc, scale = (
+            self.loc + self.pull * rows[0].value if self.pull.any() else self.loc,
+            self.scale,
+        )
+        if self.parents is not None:
+            centre, unit = self.parents.at(u, inputs)
+            loc, scale = centre + unit * loc, unit * scale
         jumps = [jump * row.exists for jump, row in zip(self.jumps, rows, strict=True)]
-        return Warp.of(loc, self.scale, [row.value for row in rows], jumps)
+        return Warp.of(loc, scale, [row.value for row in rows], jumps)

@@ -4,7 +4,7 @@ An event is one element of a comparison. Its pivot is a variable along which the
 solved, and on which no other variable in it depends, so that the whole map is triangular.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -13,14 +13,23 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Constant, Variable, ancestors, graph_inputs
 from pytensor.tensor import TensorType
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.graphs import substitute
 from pymc_maxent.inversion import Root, guarded_roots
 from pymc_maxent.jumps.cloud import Cloud, Rows, spread
+from pymc_maxent.jumps.directions import line_choices, regress
 from pymc_maxent.jumps.edges import MAX_ELEMENTS, Crossings, PlainTilts
 from pymc_maxent.jumps.elementwise import Unchanged
-from pymc_maxent.jumps.lines import Elements, JumpsAlongLines, MovingWarp, Predictors, Thresholds
+from pymc_maxent.jumps.lines import (
+    Elements,
+    GivenParents,
+    JumpsAlongLines,
+    MovingWarp,
+    Predictors,
+    Thresholds,
+)
 from pymc_maxent.jumps.warp import Warp
 
 MAX_SIZE = 5000  # elements of a pivot
@@ -122,7 +131,7 @@ class Planner:
         rv, values = self.cloud.variables[at], self.cloud.rows[at]
         base = self.model.rvs_to_transforms[rv]
         best = None
-        for lines, line_of in _choices(slopes, values.reshape(len(values), -1), base):
+        for lines, line_of in line_choices(slopes, values.reshape(len(values), -1), base):
             kept = line_of >= 0
             pivot = self._along(at, lines, events[kept], line_of[kept])
             if pivot is not None and (best is None or len(pivot.events) > len(best.events)):
@@ -158,9 +167,14 @@ class Planner:
 
         jumps, t, exists = jumps[live], t[:, live], exists[:, live]
         is_fixed = np.all(np.ptp(t, axis=0) <= 1e-10 * spread(s)) and np.all(exists == exists[0])
-        loc, pull, scale = _regress(s, t[:, 0], exists[:, 0].all(axis=0) & (not is_fixed))
+        loc, pull, scale = regress(s, t[:, 0], exists[:, 0].all(axis=0) & (not is_fixed))
         warp: Warp | MovingWarp
-        if is_fixed:
+        given_parents = self._given_parents(at, thresholds, scale)
+        if given_parents is not None:
+            parents, loc, scale = given_parents
+            thresholds = replace(thresholds, rows=[thresholds.rows[k] for k in live])
+            warp = MovingWarp(thresholds, jumps, loc, 0 * pull, scale, parents)
+        elif is_fixed:
             knots = (list(map(pt.constant, x)) for x in (t[0], jumps * exists[0]))
             warp, others = Warp.of(pt.constant(loc), pt.constant(scale), *knots).evaluated(), []
         else:
@@ -169,6 +183,25 @@ class Planner:
         return Pivot(
             rv, JumpsAlongLines(lines, thresholds.base, warp, self.tilt_names), others, events
         )
+
+    def _given_parents(
+        self, at: int, thresholds: Thresholds, scale: np.ndarray
+    ) -> tuple[GivenParents, np.ndarray, np.ndarray] | None:
+        """A normal that follows the variable's parents, if that is narrower than `scale`."""
+        rv, lines = self.cloud.variables[at], thresholds.lines
+        op, has_parents = (
+            rv.owner.op,
+            not set(ancestors(rv.owner.inputs)).isdisjoint(self.tilts.inputs),
+        )
+        is_simple = isinstance(op, RandomVariable) and op.ndim_supp == 0
+        if not (has_parents and is_simple and isinstance(lines, Elements)):
+            return None
+        parents, u = GivenParents(op, thresholds.base, lines), thresholds.u.type()
+        outputs = [lines.read(u), *parents.at(u, rv.owner.inputs)]
+        s, centre, unit = self._function(at, u, outputs)(self.cloud.take(slice(2000)))
+        r = (s - centre) / unit
+        gain = np.mean(np.log(scale / (unit * r.std(axis=0))))
+        return (parents, r.mean(axis=0), r.std(axis=0)) if gain > 0.02 else None
 
     def _solve(
         self, at: int, lines: Elements | Predictors, events: np.ndarray, line_of: np.ndarray
@@ -211,11 +244,17 @@ class Planner:
         ]
         return Thresholds(lines, base, rows, u, stand_ins), others, owners
 
-    def _measurer(self, at: int, thresholds: Thresholds, others: list[Variable]):  # type: ignore[no-untyped-def]
+    def _measurer(
+        self, at: int, thresholds: Thresholds, others: list[Variable]
+    ) -> Callable[[Rows], Rows]:
         """A function of points: their coordinates, their thresholds, and which of those exist."""
         rv, u = self.cloud.variables[at], thresholds.u.type()
         rows = thresholds.at(u, rv.owner.inputs, others)
         outputs = [thresholds.lines.read(u), *map(pt.stack, zip(*rows, strict=True))]
+        return self._function(at, u, outputs)
+
+    def _function(self, at: int, u: Variable, outputs: list[Variable]) -> Callable[[Rows], Rows]:
+        """Graphs of the model's variables, and of the pivot's unconstrained value `u`."""
         example = self.cloud.take(slice(2))
         inputs = dict(zip(self.cloud.variables, self.cloud.constrain(example), strict=True))
         function = BatchFunction(outputs, {u: example[at], **inputs})
@@ -260,57 +299,3 @@ class Planner:
 def _can_carry(rv: Variable) -> bool:
     is_inlined = getattr(rv.owner.op, "inline_logprob", False)
     return isinstance(rv.type, TensorType) and not is_inlined
-
-
-def _choices(
-    slopes: np.ndarray, values: np.ndarray, base: object
-) -> Iterator[tuple[Elements | Predictors, np.ndarray]]:
-    """Lines to try, best first, each with the line of every event, or −1."""
-    lengths = np.linalg.norm(slopes, axis=2, keepdims=True)
-    first, second = slopes / np.maximum(lengths, 1e-300)
-    is_straight = np.all(abs((first * second).sum(axis=1)) > 1 - 1e-6)
-    is_elementwise = base is None or getattr(base, "ndim_supp", None) == 0
-    moves = abs(first) + abs(second) > 0
-    if is_elementwise and np.all(moves.sum(axis=1) == 1):
-        index, line_of = np.unique(moves.argmax(axis=1), return_inverse=True)
-        yield Elements(index), line_of
-        return
-    scale = spread(values)
-    if base is None or not is_elementwise:
-        correlation = _correlation(values)
-        if is_straight:
-            distinct, line_of = np.unique(
-                (abs(first @ first.T) > 1 - 1e-8).argmax(axis=1), return_inverse=True
-            )
-            w = first[distinct]
-            inner = w @ correlation @ w.T
-            if np.linalg.cond(inner) < 100:
-                yield (
-                    Predictors(w / scale, np.linalg.solve(inner, w @ correlation) * scale),
-                    line_of,
-                )
-        # Otherwise all events share the line that moves them most, as an intercept would.
-        w = np.linalg.svd(first, full_matrices=False)[2][:1]
-        yield (
-            Predictors(w / scale, w @ correlation / (w @ correlation @ w.T) * scale),
-            np.zeros(len(first), dtype=int),
-        )
-    if is_elementwise:
-        best = np.lexsort((abs(first).sum(axis=0), moves.sum(axis=0)))[-1]
-        yield Elements(np.array([best])), np.where(moves[:, best], 0, -1)
-
-
-def _correlation(values: np.ndarray) -> np.ndarray:
-    """The columns' correlations, shrunk by as much of them as noise explains."""
-    count, n = values.shape
-    off = np.nan_to_num(np.atleast_2d(np.corrcoef(values.T))) * (1 - np.eye(n))
-    noise = 2 * n * (n - 1) / count
-    return np.eye(n) + off * max(0, 1 - noise / max((off**2).sum(), 1e-300))
-
-
-def _regress(s: np.ndarray, t: np.ndarray, is_usable: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The mean of s as loc + pull·t, where the threshold t says much about it, and its spread."""
-    ds, dt = s - s.mean(axis=0), t - t.mean(axis=0)
-    pull = (ds * dt).sum(axis=0) / np.maximum((dt * dt).sum(axis=0), 1e-300)
-    pull = np.where(is_usable & (spread(s - pull * t) < 0.95 * spread(s)), pull, 0)
-    return np.median(s - pull * t, axis=0), pull, spread(s - pull * t)

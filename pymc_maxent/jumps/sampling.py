@@ -53,7 +53,9 @@ def _with_guides(model: pm.Model, tilts: list[Variable]) -> pm.Model:
         model.__dict__,
         potentials=treelist(guides.get(p, p) for p in model.potentials),
         deterministics=treelist([*model.deterministics, log_weight]),
-        named_vars=treedict({**model.named_vars, **{x.name: x for x in (*guides.values(), log_weight)}}),
+        named_vars=treedict(
+            {**model.named_vars, **{x.name: x for x in (*guides.values(), log_weight)}}
+        ),
     )
     return view
 
@@ -67,7 +69,13 @@ def _resampled(idata: xr.DataTree, w: np.ndarray, draws: int) -> xr.DataTree:
     for name, group in list(idata.children.items()):
         data = group.to_dataset().drop_vars(LOG_WEIGHT, errors="ignore")
         if "draw" in data.dims and not name.startswith("warmup"):
-            data = data.assign({key: data[key] + log_w for key in ("lp", "logp") if key in data and name == "sample_stats"})
+            data = data.assign(
+                {
+                    key: data[key] + log_w
+                    for key in ("lp", "logp")
+                    if key in data and name == "sample_stats"
+                }
+            )
             data = data.drop_vars("draw").isel(draw=index).rename(pick="draw")
             data = data.assign_coords(draw=np.arange(draws))
         idata[name] = xr.DataTree(data)

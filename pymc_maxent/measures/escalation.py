@@ -11,7 +11,9 @@ from pytensor.graph import Variable
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.measures.forward import ForwardDraws
 from pymc_maxent.measures.prior import Prior
+from pymc_maxent.measures.rounds.given import given_round
 from pymc_maxent.measures.rounds.solve import Rounds
+from pymc_maxent.measures.rounds.tilt import Tilt
 from pymc_maxent.measures.space import Space
 from pymc_maxent.solvers.solution import Solution
 
@@ -47,34 +49,24 @@ def solve_on_draws(
     factors = (model.potentials, model.observed_RVs) if with_data else (potentials, [])
     prior = Prior.of(model, statement.expressions, *factors)
     prior.require_proper()
-    space, (forward_rng, rounds_rng) = Space(prior), rng.spawn(2)
+    space, (given_rng, forward_rng, rounds_rng) = Space(prior), rng.spawn(3)
     budget = np.inf if max_draws is None else max_draws
 
-    is_prior = prior.can_draw and set(prior.potentials) <= set(potentials)
-    if is_prior and first_round is None:
+    tilt = first = None
+    if first_round is not None:
+        tilt = Tilt(space, statement)
+        first = given_round(tilt, first_round, _groups(model, potentials, with_data), given_rng)
+    if first is None and prior.can_draw and set(prior.potentials) <= set(potentials):
         forward = ForwardDraws(space, statement, forward_rng, progressbar, budget)
         if solution := forward.solve(tol):
             return solution
         budget -= forward.drawn
-        del forward
-
-    rounds = Rounds(space, statement, rounds_rng, budget)
-    if first_round is not None:
-        rounds.use(first_round, _groups(model, prior, potentials, with_data))
-    return rounds.solve(tol, progressbar)
+        del forward  # and its draws
+    return Rounds(tilt or Tilt(space, statement), rounds_rng, budget, first).solve(tol, progressbar)
 
 
-def _groups(
-    model: pm.Model, prior: Prior, potentials: Sequence[Variable], with_data: bool
-) -> list[str]:
-    """Which groups of a DataTree hold draws from the measure."""
-    if with_data:
-        return ["posterior"]
-    has_data = model.observed_RVs or len(potentials) < len(model.potentials)
-    return (
-        ["prior"]
-        if has_data
-        else ["posterior", "prior"]
-        if prior.potentials
-        else ["prior", "posterior"]
-    )
+def _groups(model: pm.Model, potentials: Sequence[Variable], with_data: bool) -> list[str]:
+    """Which groups of a DataTree hold draws from the measure, best first."""
+    if model.observed_RVs or len(potentials) < len(model.potentials):
+        return ["posterior" if with_data else "prior"]
+    return ["posterior", "prior"]

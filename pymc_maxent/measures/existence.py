@@ -99,7 +99,7 @@ def find_escape(support: Support, f: Array, weights: Array, lam: Array) -> Escap
         )
         offset = np.where(sd > 0, offset / sd, 0.0)
     variable = support.variable_behind(points, at)
-    return Escape(variable, constraint, lam[constraint], infinite.any(), outgrown.any(), offset)
+    return Escape(variable, constraint, lam[constraint], any(infinite), any(outgrown), offset)
 
 
 def restrain(support: Support, refit: Callable[[Targets], Fitted], fitted: Fitted) -> Restrained:
@@ -142,7 +142,7 @@ def require_means(support: Support, statement: Statement, targets: Targets, fitt
     Its average over draws is then arbitrary, and may well seem to meet the target.
     """
     f, fit = fitted.f, fitted.fit
-    for j in np.flatnonzero(fit.lam == 0):
+    for j in np.flatnonzero(fit.lam == 0).tolist():
         for sign, bound in ((1, targets.upper[j]), (-1, targets.lower[j])):
             if np.isfinite(bound) and _tail_index(sign * f[j], fit.weights) > NO_MEAN:
                 lam = fit.lam.copy()

@@ -24,11 +24,11 @@ LOGIC: dict[str, Callable[..., TensorVariable]] = {
     "invert": lambda a: 1 - a,
     "cast": lambda a: a,
 }
-ARITHMETIC = ("add", "sub", "mul", "neg", "truediv", "sqr", "pow", "abs", "identity", "second")
-ARITHMETIC += ("maximum", "minimum", "dot", "makevector", "join", "exp", "log", "sigmoid")
-# These move or sum their first input. Any others are shapes and indices, which must stay exact.
-REARRANGEMENTS = ("dimshuffle", "reshape", "alloc", "specifyshape", "subtensor")
-REARRANGEMENTS += ("advancedsubtensor", "advancedsubtensor1")
+ARITHMETIC = {"add", "sub", "mul", "neg", "truediv", "sqr", "pow", "abs", "identity", "second"}
+ARITHMETIC |= {"maximum", "minimum", "dot", "join", "exp", "log", "sigmoid"}
+# These move or repeat their first input. Any others are shapes and indices, which must stay exact.
+REARRANGEMENTS = {"dimshuffle", "reshape", "alloc", "specifyshape", "subtensor"}
+REARRANGEMENTS |= {"advancedsubtensor", "advancedsubtensor1"}
 
 
 def smoothed(feature: TensorVariable, width_of: Callable[[TensorVariable], Any]) -> TensorVariable:
@@ -88,9 +88,8 @@ def _blend(node: Apply, inputs: list[TensorVariable]) -> TensorVariable:
     if share is condition or condition.dtype != "bool" or any(map(_is_infinite, branches)):
         return sharp
     # A branch may be undefined on the side where it is not taken.
-    defined = ~(
-        pt.isnan(branches[0] - 1.0 * branches[1]) | pt.isinf(branches[0] - 1.0 * branches[1])
-    )
+    gap = branches[0] - 1.0 * branches[1]
+    defined = ~(pt.isnan(gap) | pt.isinf(gap))
     first, second = (pt.switch(defined, branch, 0.0) for branch in branches)
     return pt.switch(defined, share * first + (1 - share) * second, sharp)
 

@@ -12,9 +12,9 @@ def as_rows(model: Model, variable: Variable, draws: xr.DataArray) -> np.ndarray
     dims = [d for d in model.named_vars_to_dims.get(variable.name, ()) if d in draws.dims]
     for dim in dims:
         labels = pd.Index(model.coords.get(dim) or ())
-        if dim in draws.indexes and labels.is_unique and len(labels):
-            if labels.isin(draws.indexes[dim]).all():
-                draws = draws.sel({dim: labels})
+        is_labelled = dim in draws.indexes and labels.is_unique and len(labels)
+        if is_labelled and labels.isin(draws.indexes[dim]).all():
+            draws = draws.sel({dim: labels})
     complete = len(dims) == variable.ndim
     values = draws.transpose("chain", "draw", *(dims if complete else [...])).to_numpy()
     return values.reshape(-1, *values.shape[2:]).astype(variable.dtype)

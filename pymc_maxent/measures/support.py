@@ -82,19 +82,17 @@ class Support:
         return np.nanmax(np.abs(points.position - self._centre) / (self._scale + 1e-300), axis=0)
 
     def variable_behind(self, points: Points, at: int) -> str:
-        """The variable that has gone furthest out at one of the points."""
-        position = points.position[:, at : at + 1]
-        with np.errstate(all="ignore"):
-            reach = np.nan_to_num(np.abs(position - self._centre) / self._scale)[:, 0]
+        """The variable whose tail one of the points lies furthest down."""
+        position, owners = points.position[:, [at]], np.unique(self._owner)
         # A far point may have wandered in variables that the features do not need.
-        trials = np.where(self._owner[:, None] == np.unique(self._owner), self._centre, position)
+        trials = np.where(self._owner[:, None] == owners, self._centre, position)
         values = stack_rows(self._raw(trials)[len(self.names) :])
         with np.errstate(all="ignore"):
             change = self._statement.features(values, self.theta) / points.f[:, [at]] - 1
+            is_far = (np.abs(position - self._centre) > 3 * self._scale)[:, 0]
         matters = np.abs(np.nan_to_num(change)).max(axis=0) > 0.5
-        own = points.drops[: len(matters), at]
-        furthest = np.array([reach[self._owner == i].max() for i in range(len(matters))])
-        return self.names[np.lexsort((own, matters & (furthest > 3)))[-1]]
+        matters &= np.isin(owners, self._owner[is_far])
+        return self.names[owners[np.lexsort((points.drops[owners, at], matters))[-1]]]
 
     def climb(
         self, rank: Callable[[Points], tuple[Array, Array]], start: Points | None = None
@@ -123,7 +121,7 @@ class Support:
         return points
 
     def _mutate(self, parents: Array, count: int | None = None) -> Array:
-        """Jump, stretch, reset or shrink one coordinate, one variable or everything, on any scale."""
+        """Jump, stretch, reset or shrink a coordinate, a variable or all, on any scale."""
         rng, count = self._rng, count or self._children
         position = parents[:, rng.integers(parents.shape[1], size=count)]
         variable = rng.integers(self._owner[-1] + 1, size=count)
@@ -133,7 +131,8 @@ class Support:
         moved = np.where(scope < 2, one, (self._owner[:, None] == variable) | (scope == 3))
 
         offset = position - self._centre
-        exponent = np.where(rng.random(count) < 0.7, *rng.uniform([-1, -9], [3, -1], (count, 2)).T)
+        coarse, fine = rng.uniform(-1, 3, count), rng.uniform(-9, -1, count)
+        exponent = np.where(rng.random(count) < 0.7, coarse, fine)
         with np.errstate(all="ignore"):
             size = 10**exponent * np.where(rng.random(count) < 0.25, np.abs(offset), self._scale)
             moves = (

@@ -4,14 +4,16 @@ import numpy as np
 
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.measures.feasibility import Cone, unattainable
+from pymc_maxent.measures.fitting import Fitted
 from pymc_maxent.measures.support import Points, Support
 from pymc_maxent.solvers.dual import Array, Targets
-from pymc_maxent.solvers.fit import only, smallest_conflict
+from pymc_maxent.solvers.fit import Fit, only, smallest_conflict
 from pymc_maxent.solvers.newton import INFEASIBLE, ON_EDGE
+from pymc_maxent.solvers.sampling_error import Estimates
 
 CUTS = 10
 DRAWS_KEPT = 4096
-NO_GAP = 1e-12  # between a point and the targets, in the features' spreads
+NO_GAP, ROUNDING = 1e-12, 1e-15  # between a point and the targets, in the features' spreads
 
 
 def require_attainable(support: Support, statement: Statement, targets: Targets, f: Array) -> None:
@@ -21,7 +23,7 @@ def require_attainable(support: Support, statement: Statement, targets: Targets,
     """
     if not statement.is_expectation.any():
         return
-    targets = only(targets, np.flatnonzero(statement.is_expectation))
+    targets = only(targets, np.flatnonzero(statement.is_expectation).tolist())
     extremes = np.concatenate([f.argmin(axis=1), f.argmax(axis=1)])
     few = f[:, :: max(1, f.shape[1] // DRAWS_KEPT)]
     unit = np.subtract(*np.quantile(few, [0.9, 0.1], axis=1))
@@ -30,7 +32,7 @@ def require_attainable(support: Support, statement: Statement, targets: Targets,
     cone, found, stalls = Cone(targets, unit), None, 0
     for _ in range(CUTS):
         fit = cone.fit(known)
-        if fit.status not in (INFEASIBLE, ON_EDGE):
+        if (status := _status(cone, fit, known)) not in (INFEASIBLE, ON_EDGE):
             return
         if stalls == 2:
             break
@@ -46,8 +48,46 @@ def require_attainable(support: Support, statement: Statement, targets: Targets,
         known = np.hstack([known, found.f])
     else:
         return
-    conflict = smallest_conflict(targets, lambda t: Cone(t, unit).fit(known).status == fit.status)
-    raise unattainable(statement, targets, conflict, fit.status, known)
+
+    def fails(some: Targets) -> bool:
+        cone = Cone(some, unit)
+        return _status(cone, cone.fit(known), known) == status
+
+    conflict = smallest_conflict(targets, fails)
+    known = np.hstack([known, _furthest(support, conflict[-1], unit)])
+    raise unattainable(statement, targets, conflict, status, known)
+
+
+def require_interior(statement: Statement, fitted: Fitted, errors: Estimates) -> None:
+    """Raise if a fit has squeezed a feature down to its rounding, as only an edge does."""
+    squeezed = (fitted.fit.lam != 0) & (errors.sd < 10 * fitted.targets.rounding)
+    if squeezed.any():
+        raise unattainable(statement, fitted.targets, list(np.flatnonzero(squeezed)), ON_EDGE)
+
+
+def _status(cone: Cone, fit: Fit, f: Array) -> int:
+    """How the fit ended. Points within rounding of an edge make it seem to converge there."""
+    if fit.converged and fit.lam.any():
+        sides = fit.lam @ cone.rays(f) / np.abs(fit.lam).sum()
+        if sides.min() > -ROUNDING and sides.max() > 1e-3:
+            return ON_EDGE
+    return fit.status
+
+
+def _furthest(support: Support, j: int, unit: Array) -> Array:
+    """Features where one of them is least and greatest, so that an error can give its range."""
+    ends = []
+    for sign in (1, -1):
+
+        def rank(points: Points, sign: int = sign) -> tuple[Array, Array]:
+            return support.distance(points), sign * points.f[j]
+
+        f = support.climb(rank).f
+        ends.append(f[:, [np.argmax(sign * f[j])]])
+    f = np.hstack(ends)
+    # A point this distant stands for no limit at all, which the range shows as infinite.
+    size = np.abs(f / unit[:, None]).max(axis=0, initial=1.0)
+    return f * np.where(np.abs(f[j]) > 1e15 * unit[j], 1e150 / size, 1.0)
 
 
 def unseen_events(support: Support, statement: Statement, targets: Targets, f: Array) -> np.ndarray:

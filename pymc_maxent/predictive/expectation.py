@@ -31,7 +31,9 @@ def prepared(expressions: Sequence[Variable]) -> list[TensorVariable]:
     """Plain tensor graphs that mention each new observation once, and only for its value."""
     first: dict[object, Variable] = {}
     same = {x: first.setdefault(x.owner.op, x) for x in observations_in(expressions)}
-    outputs = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in substitute(expressions, same)]
+    outputs = [
+        pt.as_tensor(x, allow_xtensor_conversion=True) for x in substitute(expressions, same)
+    ]
     leaves = [*first.values(), *model_variables(outputs)]
     if any(hasattr(x.type, "dims") for x in ancestors(outputs, blockers=leaves)):
         dummies = {x: x.type() for x in leaves}
@@ -41,7 +43,9 @@ def prepared(expressions: Sequence[Variable]) -> list[TensorVariable]:
     return _without_shapes_of(list(first.values()), outputs)
 
 
-def _without_shapes_of(sources: Sequence[Variable], outputs: Sequence[Variable]) -> list[TensorVariable]:
+def _without_shapes_of(
+    sources: Sequence[Variable], outputs: Sequence[Variable]
+) -> list[TensorVariable]:
     """Put constants for the shapes that a graph takes from `sources`."""
     below, shapes, filled = set(sources), [], []
     for node in toposort(outputs, blockers=[*sources, *model_variables(outputs)]):
@@ -113,7 +117,9 @@ def _apply(x: Variable, inputs: list[TensorVariable]) -> TensorVariable:
         return inputs[0].astype("float64")
     if name == "sum":  # the Op itself may be tied to an integer type
         return inputs[0].sum(axis=x.owner.op.axis)
-    return {"and": pt.mul, "makevector": lambda *items: pt.stack(items)}.get(name, x.owner.op)(*inputs)
+    return {"and": pt.mul, "makevector": lambda *items: pt.stack(items)}.get(name, x.owner.op)(
+        *inputs
+    )
 
 
 def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> TensorVariable:
@@ -131,7 +137,9 @@ def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> T
             return lifted(inputs[0], view)
         if name in SELECTING and moving.isdisjoint(inputs[1:]):
             (shape,) = shapes_of(inputs[:1])
-            return lifted(inputs[0], lambda a: _seen(x.owner.op(pt.broadcast_to(a, shape), *inputs[1:]), view))
+            return lifted(
+                inputs[0], lambda a: _seen(x.owner.op(pt.broadcast_to(a, shape), *inputs[1:]), view)
+            )
         if not isinstance(x.owner.op, Elemwise):
             raise CannotIntegrate(JOINT)
         (shape,) = shapes_of([x]) if view else ((),)
@@ -143,7 +151,9 @@ def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> T
     _require_one_row_each(leaves)
     law: Law = observation.owner.op.law
     if law.parameters is not None:
-        value = expect_pointwise(g, y, law.with_parameters([_seen(p, view) for p in law.parameters]), ledger)
+        value = expect_pointwise(
+            g, y, law.with_parameters([_seen(p, view) for p in law.parameters]), ledger
+        )
     elif view is None:
         value = expect_pointwise(g, y, law, ledger)
     elif all(g.type.broadcastable):

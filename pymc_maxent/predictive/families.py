@@ -122,7 +122,9 @@ class Law:
     @classmethod
     def of(cls, rv: TensorVariable, name: str) -> "Law":
         op, parameters = rv.owner.op, None
-        is_elementwise = getattr(op, "ndim_supp", 1) == 0 and not any(getattr(op, "ndims_params", None) or [1])
+        is_elementwise = getattr(op, "ndim_supp", 1) == 0 and not any(
+            getattr(op, "ndims_params", None) or [1]
+        )
         if isinstance(op, RandomVariable | SymbolicRandomVariable) and is_elementwise:
             parameters = list(op.dist_params(rv.owner)) if isinstance(op, RandomVariable) else None
         return cls(rv, name, parameters)
@@ -135,14 +137,20 @@ class Law:
         upstream = model_variables(rv.owner.inputs)
         dummies = {x: x.type() for x in upstream}
         (copy,) = substitute([rv.owner.clone().outputs[rv.index].values], dummies)
-        lowered = rewrite_graph(FunctionGraph(outputs=[copy], copy_inputs=False), include=("lower_xtensor",))
+        lowered = rewrite_graph(
+            FunctionGraph(outputs=[copy], copy_inputs=False), include=("lower_xtensor",)
+        )
         (result,) = substitute(lowered.outputs, {dummy: x for x, dummy in dummies.items()})
         while not is_random(result):
             result = result.owner.inputs[0]
         return result
 
     def with_parameters(self, parameters: Sequence[TensorVariable]) -> "Law":
-        return replace(self, rv=self.rv.owner.op(*parameters, rng=self.rv.owner.inputs[0], return_next_rng=True)[1], parameters=list(parameters))
+        return replace(
+            self,
+            rv=self.rv.owner.op(*parameters, rng=self.rv.owner.inputs[0], return_next_rng=True)[1],
+            parameters=list(parameters),
+        )
 
     @property
     def op_name(self) -> str:
@@ -150,7 +158,9 @@ class Law:
 
     @cached_property
     def family(self) -> Family | None:
-        is_pymc = type(self.rv.owner.op).__module__.startswith(("pymc.distributions.cont", "pytensor"))
+        is_pymc = type(self.rv.owner.op).__module__.startswith(
+            ("pymc.distributions.cont", "pytensor")
+        )
         name = {"t": "studentt"}.get(self.op_name, self.op_name)
         return FAMILIES.get(name) if is_pymc and self.parameters is not None else None
 
@@ -214,7 +224,9 @@ class Law:
                 f"the elements of {self.name!r} are drawn jointly, so only their means are known"
             )
         parts = ancestors([self.rv], blockers=model_variables(self.rv.owner.inputs))
-        if not self.is_discrete and any(x.owner and isinstance(x.owner.op, DiracDeltaRV) for x in parts):
+        if not self.is_discrete and any(
+            x.owner and isinstance(x.owner.op, DiracDeltaRV) for x in parts
+        ):
             raise CannotIntegrate(f"{self.name!r} mixes a density with a point mass")
 
 

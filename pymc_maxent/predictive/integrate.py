@@ -46,7 +46,9 @@ def integrate_out(model: pm.Model, constraints: list[Constraint]) -> list[Constr
             axes_of = tensor_axes(statistic.arguments, shapes_of(statistic.arguments), labelling)
             parts = lower(parts, axes_of, labelling).constraints
         try:
-            result += [replace(c, statistic=_integrated(model, c.statistic, labelling)) for c in parts]
+            result += [
+                replace(c, statistic=_integrated(model, c.statistic, labelling)) for c in parts
+            ]
         except CannotIntegrate as reason:
             raise NotImplementedError(
                 f"The new observation cannot be integrated out of {statistic}: {reason}."
@@ -62,7 +64,11 @@ def _labelling(model: pm.Model, observations: list[TensorVariable]) -> Labelling
             is_free = op.source in model.free_RVs
             raise ValueError(
                 f"predictive({op.source.name}) needs an observed variable of this model. "
-                + ("This one is free: constrain it directly." if is_free else "This one is another model's.")
+                + (
+                    "This one is free: constrain it directly."
+                    if is_free
+                    else "This one is another model's."
+                )
             )
         if op.source in dims and not op.key:
             dims[observation] = dims[op.source]
@@ -87,13 +93,21 @@ def _integrated(model: pm.Model, statistic: Statistic, labelling: Labelling) -> 
     events = [0] * statistic.is_probability + [-1] * statistic.kind.is_conditional
     for i in events:
         if expressions[i].dtype != "bool":
-            is_chance = (arguments[i] >= -1e-9) & (arguments[i] <= 1 + 1e-9) & _is_event(expressions[i])
-            ledger.conditions.append((is_chance, "it needs an event. Give it a comparison, such as predictive(y) > 1"))
+            is_chance = (
+                (arguments[i] >= -1e-9) & (arguments[i] <= 1 + 1e-9) & _is_event(expressions[i])
+            )
+            ledger.conditions.append(
+                (is_chance, "it needs an event. Give it a comparison, such as predictive(y) > 1")
+            )
     if ledger.conditions or ledger.masses:
         probe = _Probe(model, [*arguments, *(x for x, _ in ledger.conditions)])
-        for holds, (_, reason) in zip(probe([x for x, _ in ledger.conditions]), ledger.conditions, strict=True):
+        for holds, (_, reason) in zip(
+            probe([x for x, _ in ledger.conditions]), ledger.conditions, strict=True
+        ):
             if not holds.all():
-                raise ValueError(f"{statistic} has no value on {1 - holds.mean():.2%} of the prior: {reason}.")
+                raise ValueError(
+                    f"{statistic} has no value on {1 - holds.mean():.2%} of the prior: {reason}."
+                )
         if ledger.masses:
             arguments = _converged(statistic, probe, (at_level(i)[1:] for i in range(len(LEVELS))))
     arguments = [_with_dims(x, statistic.arguments[0], labelling) for x in arguments]
@@ -114,7 +128,9 @@ class _Probe:
     def __init__(self, model: pm.Model, graphs: list[Variable]) -> None:
         # A fixed seed makes the rule, and so the model, a function of the constraint alone.
         cloud = prior_cloud(model, graphs, np.random.default_rng(0))
-        self._inputs = dict(zip(cloud.variables, cloud.constrain(cloud.take(slice(1000))), strict=True))
+        self._inputs = dict(
+            zip(cloud.variables, cloud.constrain(cloud.take(slice(1000))), strict=True)
+        )
         self._count = min(len(cloud), 1000)
 
     def __call__(self, graphs: list[TensorVariable]) -> list[np.ndarray]:
@@ -135,7 +151,9 @@ def _converged(
         with np.errstate(all="ignore"):
             for a, b in zip(coarse[: len(arguments)], fine, strict=False):
                 # Rounding in a moment that is 0, such as a normal's third, is no error.
-                size = abs(b - np.median(b, axis=0)) + b.std(axis=0).clip(max=np.median(abs(b), axis=0))
+                size = abs(b - np.median(b, axis=0)) + b.std(axis=0).clip(
+                    max=np.median(abs(b), axis=0)
+                )
                 errors.append(np.mean(abs(a[: len(b)] - b) / (size + 1e-6 * abs(b) + 1e-7)))
         if np.max(errors) < TOLERANCE:
             return arguments

@@ -24,7 +24,10 @@ class NewObservation(Op):
 
     # Two mentions of one variable at the same data are the same observation.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, NewObservation) and (other.source, other.key) == (self.source, self.key)
+        return isinstance(other, NewObservation) and (other.source, other.key) == (
+            self.source,
+            self.key,
+        )
 
     def __hash__(self) -> int:
         return hash(self.source)
@@ -70,7 +73,9 @@ def predictive(y: Variable, *, data: Mapping[str | Variable, Any] | None = None)
     later = 9
     """
     if isinstance(y, str):
-        raise TypeError(f"predictive takes a variable, not its name: write predictive(model[{y!r}]).")
+        raise TypeError(
+            f"predictive takes a variable, not its name: write predictive(model[{y!r}])."
+        )
     if not (isinstance(y, Variable) and y.name and is_random(y)):
         raise TypeError(
             "predictive takes an observed variable itself, such as y = pm.Normal('y', ..., "

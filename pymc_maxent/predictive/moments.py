@@ -56,7 +56,11 @@ def _pair(kind: Kind, is_scaled: bool) -> Kind:
         if not is_scaled:
             return kind.feature(theta, g, h) + c
         (rho, _, _, sd_g, sd_h), (v_g, v_h) = theta, variances
-        return kind.feature(theta, g, h) + c / (sd_g * sd_h) - rho * (v_g / sd_g**2 + v_h / sd_h**2) / 2
+        return (
+            kind.feature(theta, g, h)
+            + c / (sd_g * sd_h)
+            - rho * (v_g / sd_g**2 + v_h / sd_h**2) / 2
+        )
 
     def pin(w: Array, _: Any, g: Array, h: Array, c: Array, *variances: Array) -> Pinned:
         (mu_g, sd_g), (mu_h, sd_h) = map(_mean_and_sd, (w, w), (g, h), variances)
@@ -71,7 +75,9 @@ def _pair(kind: Kind, is_scaled: bool) -> Kind:
 
 def _shape(kind: Kind, order: int) -> Kind:
     def feature(theta: Sequence, *moments: Any) -> Any:
-        z1, z2, z3, z4 = (x / theta[2] ** k for k, x in enumerate(_about(theta[1], *moments), start=1))
+        z1, z2, z3, z4 = (
+            x / theta[2] ** k for k, x in enumerate(_about(theta[1], *moments), start=1)
+        )
         if order == 3:
             return z3 - 3 * z1 - 1.5 * theta[0] * (z2 - 1)
         return z4 - 4 * theta[3] * z1 - 2 * theta[0] * (z2 - 1)
@@ -117,7 +123,9 @@ def averaged(
             values = [_unmasked(value, event) for value in values]
             chance = expect(event).astype("float64")
 
-            def given(g: TensorVariable, chance: Any = chance, event: Any = event) -> TensorVariable:
+            def given(
+                g: TensorVariable, chance: Any = chance, event: Any = event
+            ) -> TensorVariable:
                 if not is_new(event):
                     return pt.where(event, expect(g), 0.0)
                 if not is_new(g):
@@ -157,15 +165,26 @@ def _unmasked(value: TensorVariable, event: TensorVariable) -> TensorVariable:
     """Take off the mask that `given=` puts on a value. It goes back on around each moment."""
 
     def is_event(x: TensorVariable) -> bool:
-        return x is event or (x.owner and operation_name(x.owner.op) == "dimshuffle" and x.owner.inputs[0] is event)
+        return x is event or (
+            x.owner and operation_name(x.owner.op) == "dimshuffle" and x.owner.inputs[0] is event
+        )
 
-    masks = (x for x in ancestors([value], blockers=[event]) if x.owner and operation_name(x.owner.op) == "switch")
-    return substitute([value], {x: x.owner.inputs[1] for x in masks if is_event(x.owner.inputs[0])})[0]
+    masks = (
+        x
+        for x in ancestors([value], blockers=[event])
+        if x.owner and operation_name(x.owner.op) == "switch"
+    )
+    return substitute(
+        [value], {x: x.owner.inputs[1] for x in masks if is_event(x.owner.inputs[0])}
+    )[0]
 
 
 def _same(a: Kind, b: Kind) -> bool:
     """Conditional statistics and rankings are made afresh each time, so compare what they do."""
     if (a.entries, a.arity) != (b.entries, b.arity):
         return False
-    theta, arguments = np.sqrt(np.arange(2.0, 2 + len(a.entries))), np.log(np.arange(2.0, 2 + a.arity))
+    theta, arguments = (
+        np.sqrt(np.arange(2.0, 2 + len(a.entries))),
+        np.log(np.arange(2.0, 2 + a.arity)),
+    )
     return bool(a.feature(theta, *arguments) == b.feature(theta, *arguments))

@@ -39,7 +39,9 @@ class Ledger:
     conditions: list[tuple[TensorVariable, str]] = field(default_factory=list)
 
 
-def expect_pointwise(g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger) -> TensorVariable:
+def expect_pointwise(
+    g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger
+) -> TensorVariable:
     """`y` is a float scalar that stands for every element. The first method that applies is used."""
 
     def at(value: TensorVariable) -> TensorVariable:
@@ -52,7 +54,11 @@ def expect_pointwise(g: TensorVariable, y: TensorVariable, law: Law, ledger: Led
         return value
     law.require_univariate()
     cuts, is_complete = _cuts(g, y, law)
-    if is_complete and _is_piecewise_constant(g, y) and (value := _by_cdf(at, cuts, law)) is not None:
+    if (
+        is_complete
+        and _is_piecewise_constant(g, y)
+        and (value := _by_cdf(at, cuts, law)) is not None
+    ):
         return value
     if not is_complete and not law.is_discrete:
         raise CannotIntegrate(
@@ -75,7 +81,9 @@ def _broadcast_at(g: TensorVariable, y: TensorVariable, value: TensorVariable) -
     return new.get(g, g)
 
 
-def _by_moments(g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger) -> TensorVariable | None:
+def _by_moments(
+    g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger
+) -> TensorVariable | None:
     centre = pt.dscalar()
     coefficients = _polynomial(g, y, centre)
     if coefficients is None:
@@ -92,7 +100,11 @@ def _by_moments(g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger) 
     if degree > 2 or (degree == 2 and law.family is None) or (mean := law.mean()) is None:
         return None
     coefficients = _polynomial(g, y, mean) or []
-    return coefficients[0] + coefficients[2] * law.formula("variance") if degree == 2 else coefficients[0]
+    return (
+        coefficients[0] + coefficients[2] * law.formula("variance")
+        if degree == 2
+        else coefficients[0]
+    )
 
 
 def _polynomial(g: Variable, y: Variable, centre: TensorVariable) -> Polynomial | None:
@@ -101,11 +113,15 @@ def _polynomial(g: Variable, y: Variable, centre: TensorVariable) -> Polynomial 
         if not any(x in known for x in node.inputs):
             continue
         name, parts = operation_name(node.op), [known.get(x, [x]) for x in node.inputs]
-        if name in ("dimshuffle", "identity") or (name == "cast" and "float" in node.outputs[0].dtype):
+        if name in ("dimshuffle", "identity") or (
+            name == "cast" and "float" in node.outputs[0].dtype
+        ):
             result = parts[0]
         elif name in ("add", "sub", "neg"):
             signed = [*parts[:-1], [-c for c in parts[-1]]] if name != "add" else parts
-            result = [pt.add(*cs) if len(cs) > 1 else cs[0] for cs in zip_longest(*signed, fillvalue=0.0)]
+            result = [
+                pt.add(*cs) if len(cs) > 1 else cs[0] for cs in zip_longest(*signed, fillvalue=0.0)
+            ]
         elif name in ("mul", "sqr"):
             result = reduce(_product, parts * (2 if name == "sqr" else 1))
         elif name == "truediv" and len(parts[1]) == 1:
@@ -130,7 +146,9 @@ def _whole_power(power: TensorVariable) -> int:
 
 def _is_piecewise_constant(g: Variable, y: Variable) -> bool:
     nodes = toposort([g], blockers=[y])
-    flat = [n.outputs[0] for n in nodes if operation_name(n.op) in {*COMPARISONS, "eq", "neq", "sign"}]
+    flat = [
+        n.outputs[0] for n in nodes if operation_name(n.op) in {*COMPARISONS, "eq", "neq", "sign"}
+    ]
     (without,) = substitute([g], {x: x.type() for x in flat})
     return without not in moved_by([without], [y])
 

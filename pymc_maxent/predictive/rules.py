@@ -40,7 +40,9 @@ class Integral(NamedTuple):
     """The rule's sum of weights, which should be 1."""
 
 
-def integrate(law: Law, g: Integrand, cuts: list[TensorVariable], ndim: int, level: Level) -> Integral:
+def integrate(
+    law: Law, g: Integrand, cuts: list[TensorVariable], ndim: int, level: Level
+) -> Integral:
     """`g` takes nodes on an axis before the `ndim` others. It is smooth between sorted `cuts`."""
     rule = _counts if law.is_discrete else _continuous
     value = mass = pt.constant(0.0, dtype="float64")
@@ -83,7 +85,9 @@ def _counts(law: Law, cuts: list[TensorVariable], ndim: int, level: Level) -> No
     """Small counts one by one, and large ones by an integral that takes over smoothly."""
     largest = _largest(law)
     inside = pt.floor(law.formula("mean")) if law.family else support_point(law.rv)
-    k = np.arange(min(largest + 1, LEVELS[-1].counts) if largest < LEVELS[-2].counts else level.counts)
+    k = np.arange(
+        min(largest + 1, LEVELS[-1].counts) if largest < LEVELS[-2].counts else level.counts
+    )
     if law.family is None and largest == np.inf:
         k = np.arange(-level.counts // 2, level.counts)
     x, w = _weighted(_column(k, ndim), law.logp, inside)
@@ -125,7 +129,11 @@ def _pieces(
     def t_at(u: TensorVariable | float) -> TensorVariable:
         return pt.clip(pt.arcsinh((u - centre) / width), -reach, reach)
 
-    ends = [np.float64(-reach) if start is None else t_at(start), *map(t_at, places), np.float64(reach)]
+    ends = [
+        np.float64(-reach) if start is None else t_at(start),
+        *map(t_at, places),
+        np.float64(reach),
+    ]
     ends = pt.stack([pt.atleast_Nd(end, n=ndim) for end in pt.broadcast_arrays(*ends)])
     piece = np.repeat(np.arange(len(places) + 1), count)
     t, w = (_column(np.resize(x, len(piece)), ndim) for x in special.roots_legendre(count))
@@ -143,7 +151,9 @@ def _weighted(
     return x, pt.where(matters, pt.exp(log_density(x)), 0.0)
 
 
-def _fitted_frame(law: Law, log_density: Integrand, ndim: int) -> tuple[TensorVariable, TensorVariable]:
+def _fitted_frame(
+    law: Law, log_density: Integrand, ndim: int
+) -> tuple[TensorVariable, TensorVariable]:
     """A centre and a width for any density, from its curvature about its support point."""
     centre = support_point(law.rv)
     if law.transform is not None:

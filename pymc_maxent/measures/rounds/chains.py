@@ -16,10 +16,12 @@ from pymc_maxent.solvers.dual import Array
 
 CHAINS = 4
 FIRST_TUNE, TUNE = 300, 80
-ACCEPTANCE = (0.85, 0.95, 0.99, 0.998, 0.9995)  # tried in turn while there are divergences
+# While there are divergences: each target_accept in turn, and the least draws a chain at it.
+# Smaller steps can hide a funnel from a short run, so they have more to prove.
+CARE = ((0.85, 0), (0.95, 0), (0.99, 1500), (0.998, 4000))
 MAX_R_HAT = 1.05
 LONGEST_RETRY = 8000  # draws a chain
-MAX_CELLS, ROUND_CELLS = 2**26, 2**23  # coordinates of all draws, and of one round's
+MAX_CELLS, ROUND_CELLS = 2**26, 2**22  # coordinates of all draws, and of one round's
 MAX_DRAWS = 2**21
 
 
@@ -77,7 +79,7 @@ class Chains:
             draws = int(min(max(size / CHAINS, least), self.room / CHAINS))
             if draws < 50:
                 raise self.exhausted(fault or "the rounds had not reached the target")
-            accept, tune = ACCEPTANCE[self._care], max(tune, min(draws // 10, 500))
+            accept, tune = CARE[self._care][0], max(tune, min(draws // 10, 500))
             trace = self._sampler.run(setting, self._starts, tune, draws, accept, self._rng)
             self.drawn += CHAINS * draws
             self._starts = trace.position[draws - 1 :: draws].copy()
@@ -95,12 +97,13 @@ class Chains:
             if divergences:
                 fault = f"{divergences:,} of {CHAINS * draws:,} transitions diverged"
                 self._care += 1
-                if self._care == len(ACCEPTANCE):
+                if self._care == len(CARE):
                     raise ConvergenceError(
                         f"The sampler's draws cannot be trusted: {fault}, even at target_accept="
                         f"{accept}. Reparameterise the model (non-centred, for a hierarchy) until "
                         "pm.sample() has no divergences, or move the target nearer."
                     )
+                least = max(least, CARE[self._care][1])
             else:
                 fault = f"the chains disagree, with an R-hat of {worst:.2f}"
                 if draws >= LONGEST_RETRY:

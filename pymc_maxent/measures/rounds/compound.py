@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc import CompoundStep
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods import CompoundStep
 
 from pymc_maxent.graphs import substitute
 from pymc_maxent.measures.rounds.nuts import Trace

@@ -16,7 +16,7 @@ from pymc_maxent.solvers.sampling_error import effective_size
 FOLDS = 4
 DRAWS_PER_FIELD = 6
 MAX_FIELDS, MAX_CROSSED = 1200, 700
-MAX_CELLS = 2**25
+MAX_CELLS, GAP_CELLS = 2**25, 2**20
 # Fields stop growing this many spreads out, or heavy tails would leave them with no mean.
 REACH = 8.0
 
@@ -32,16 +32,17 @@ class Controls:
     """Nested families of fields at weighted draws: constant, then diagonal, then all linear ones.
 
     `position` and `scores` hold only coordinates along which the density is continuous. `weights`
-    make the draws follow the density that the scores belong to.
+    make the draws follow the density that the scores belong to. `folds` are in rising order.
+    Above `MAX_FIELDS / 2` coordinates only constant fields fit, and `position` is not read.
     """
 
     def __init__(self, position: Array, scores: Array, weights: Array, folds: np.ndarray) -> None:
-        n, d = position.shape
+        n, d = scores.shape
         worth = effective_size(weights / weights.sum())
         room = min(worth / DRAWS_PER_FIELD, MAX_FIELDS, MAX_CELLS / n)
         sizes = [d, 2 * d, 3 * d, *([3 * d + d * (d - 1)] if 1 < d * d <= MAX_CROSSED else [])]
         sizes = [size for size in sizes if 0 < size <= room and np.isfinite(scores).all()]
-        self._folds = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+        self._folds = [slice(*np.searchsorted(folds, [i, i + 1])) for i in range(FOLDS)]
         self._families: list[tuple[int, float, list]] = []
         if not sizes:
             return
@@ -85,6 +86,8 @@ def identity_gap(position: Array, scores: Array) -> float:
     """How far draws are from meeting the identity for the simplest fields, in standard errors."""
     if not position.size or not np.isfinite(scores).all():
         return 0.0
+    stride = 1 + position.size // GAP_CELLS
+    position, scores = position[::stride], scores[::stride]
     fields = _fields(position, scores, np.ones(len(position)), 2 * position.shape[1])[:, 1:]
     blocks = np.array([block.mean(axis=0) for block in np.array_split(fields, 32)])
     error = np.maximum(blocks.std(axis=0) / np.sqrt(31), fields.std(axis=0) / np.sqrt(len(fields)))
@@ -98,7 +101,7 @@ def folds_of(count: int) -> np.ndarray:
 
 def _fields(position: Array, scores: Array, weights: Array, size: int) -> Array:
     """A column of ones, and then ∇·v + v·∇log p for the first `size` fields."""
-    n, d = position.shape
+    n, d = scores.shape
     fields = np.ones((n, size + 1))
     fields[:, 1 : d + 1] = scores
     if size == d:

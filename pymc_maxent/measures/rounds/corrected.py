@@ -1,10 +1,10 @@
-"""λ, log Z and their errors from the pool, with the noise that Davis's identity explains removed."""
+"""λ, log Z and their errors from the pool, less the noise that Davis's identity explains."""
 
 import numpy as np
 
 from pymc_maxent.measures.fitting import Fitted, normalised
 from pymc_maxent.measures.rounds.chains import Round
-from pymc_maxent.measures.rounds.controls import MAX_FIELDS, Controls, folds_of, identity_gap
+from pymc_maxent.measures.rounds.controls import MAX_CELLS, MAX_FIELDS, Controls, folds_of, identity_gap
 from pymc_maxent.measures.rounds.jumps import Jumps
 from pymc_maxent.measures.rounds.pool import Pool
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
@@ -91,10 +91,9 @@ class Corrector:
         draws = self._pool.resample(along_path, 512, self._rng)
         smooth = np.flatnonzero(~self._jumps.near(setting, draws, self._rng).is_rough)
         # The identity itself catches a jump that the graph does not show.
-        if (scores := self._scores(last)) is not None:
-            if identity_gap(last.position[:, smooth], scores[:, smooth]) > BROKEN_IDENTITY:
-                return smooth[:0]
-        return smooth
+        scores = self._scores(last)
+        gap = 0 if scores is None else identity_gap(last.position[:, smooth], scores[:, smooth])
+        return smooth[:0] if gap > BROKEN_IDENTITY else smooth
 
     def _nearest(self, fitted: Fitted, setting: Setting) -> Setting:
         """The last round's setting if it will do, since its scores came free."""
@@ -111,18 +110,21 @@ class Corrector:
         weights = normalised(pool.values.log_weights + pool.log_ratio(setting))
         order = np.argsort(weights)
         kept = np.sort(order[np.cumsum(weights[order]) > NEGLIGIBLE_WEIGHT])
-        if not len(smooth):
+        if not len(smooth) or len(kept) * len(smooth) > MAX_CELLS:
             return kept, None
-        position, scores = np.empty((2, len(kept), len(smooth)))
+        folds = np.concatenate([folds_of(len(one)) for one in pool.rounds])
+        kept = kept[np.argsort(folds[kept], kind="stable")]
+        needed = smooth if 2 * len(smooth) <= MAX_FIELDS else smooth[:0]
+        position = np.empty((len(kept), len(needed)))
+        scores = np.empty((len(kept), len(smooth)), dtype=np.float32)
         for one, span in pool.spans():
-            at = slice(*np.searchsorted(kept, [span.start, span.stop]))
+            at = np.flatnonzero((span.start <= kept) & (kept < span.stop))
             if len(rows := kept[at] - span.start):
-                position[at] = one.position[np.ix_(rows, smooth)]
+                position[at] = one.position[np.ix_(rows, needed)]
                 if one.setting is setting and one.scores is not None:
                     scores[at] = one.scores[np.ix_(rows, smooth)]
                 else:
                     scores[at] = self._tilt.scores(setting, one.position[rows])[:, smooth]
-        folds = np.concatenate([folds_of(len(one)) for one in pool.rounds])
         return kept, Controls(position, scores, weights[kept], folds[kept])
 
     def _scores(self, one: Round) -> Array | None:

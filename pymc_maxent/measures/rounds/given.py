@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_maxent.graphs import shapes_of
-from pymc_maxent.measures.rounds.chains import MAX_R_HAT, Chains, Round, r_hat
+from pymc_maxent.measures.rounds.chains import MAX_R_HAT, Round, r_hat
 from pymc_maxent.measures.rounds.controls import identity_gap
+from pymc_maxent.measures.rounds.jumps import Jumps
 from pymc_maxent.measures.rounds.tilt import Tilt
 from pymc_maxent.measures.stored import as_rows
 
@@ -16,7 +17,7 @@ MISMATCH = 7.0  # standard errors in Davis's identity
 
 
 def given_round(
-    tilt: Tilt, chains: Chains, idata: xr.DataTree, groups: list[str], rng: np.random.Generator
+    tilt: Tilt, idata: xr.DataTree, groups: list[str], rng: np.random.Generator
 ) -> Round | None:
     """The draws of the first of `groups` that `idata` has, or None if they are not sound."""
     children = getattr(idata, "children", {})
@@ -36,12 +37,16 @@ def given_round(
     stats = children.get("sample_stats", {}) if group == "posterior" else {}
     divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
     worst = r_hat(np.vstack([first.values, tilt.space.logp(position)]), first.chains)
-    if divergences or worst >= MAX_R_HAT:
-        fault = f"{divergences} divergences" if divergences else f"an R-hat of {worst:.2f}"
-        warnings.warn(f"The given draws have {fault}, so new ones replace them.", stacklevel=5)
+    faults = {
+        f"have {divergences} divergences": divergences > 0,
+        f"have an R-hat of {worst:.2f}": worst >= MAX_R_HAT,
+        "may ignore the model's Potentials": group == "prior" and tilt.space.prior.potentials,
+    }
+    if fault := next((text for text, found in faults.items() if found), None):
+        warnings.warn(f"The given {group} draws {fault}, so new ones replace them.", stacklevel=5)
         return None
     if tilt.has_gradient and not tilt.changes_base:
-        smooth = ~chains.jumps.near(tilt.origin, position, rng).is_rough
+        smooth = ~Jumps(tilt).near(tilt.origin, position, rng).is_rough
         scores = tilt.scores(tilt.origin, position)
         if (gap := identity_gap(position[:, smooth], scores[:, smooth])) > MISMATCH:
             raise ValueError(

@@ -37,7 +37,8 @@ class Jumps:
         self._tilt, space = tilt, tilt.space
         self._terms = _inlined(tilt.terms)
         varying = {x for x in space.inputs if "float" in x.dtype}
-        self._steps, unknown = [], []
+        self._steps: list[Variable] = []
+        unknown: list[Variable] = []
         for node in toposort(self._terms):
             if varying.intersection(node.inputs):
                 varying.update(x for x in node.outputs if "float" in getattr(x, "dtype", ""))

@@ -32,20 +32,27 @@ class Nuts:
     """Samples z, where the position is centre + root · z, so that no round relearns the shape."""
 
     def __init__(self, tilt: Tilt) -> None:
-        import nutpie  # slow to import
-
-        self._tilt, self._sample, space = tilt, nutpie.sample, tilt.space
-        d = space.dimension
+        self._tilt, d = tilt, tilt.space.dimension
         self._is_dense = 1 < d <= MAX_DENSE
         self._centre, self._root = np.zeros(d), np.eye(d) if self._is_dense else np.ones(d)
+        if tilt.compiled is None:
+            tilt.compiled = self._compile()
+
+    def _compile(self) -> Any:
+        import nutpie  # slow to import
+
+        space = self._tilt.space
         frame = pytensor.shared(self._frame, name="maxent_frame")
         with pm.Model(model=None) as flat:
-            z = pm.Flat("z", shape=d)
+            z = pm.Flat("z", shape=space.dimension)
             position = frame[0] + (z @ frame[1:] if self._is_dense else z * frame[1])
-            parts = zip(space.inputs, space.split(pt.specify_shape(position, d)), strict=True)
-            given = {x: x.type.filter_variable(part.astype(x.dtype)) for x, part in parts}
-            pm.Potential("logp", substitute([tilt.logp], given)[0])
-        self._compiled = nutpie.compile_pymc_model(flat)
+            parts = space.split(pt.specify_shape(position, space.dimension))
+            given = {
+                x: x.type.filter_variable(part.astype(x.dtype))
+                for x, part in zip(space.inputs, parts, strict=True)
+            }
+            pm.Potential("logp", substitute([self._tilt.logp], given)[0])
+        return nutpie.compile_pymc_model(flat)
 
     def adapt(self, position: Array) -> None:
         """Fit the frame to draws like those to come."""
@@ -71,7 +78,9 @@ class Nuts:
         target_accept: float,
         rng: np.random.Generator,
     ) -> Trace:
-        compiled = self._compiled.with_data(maxent_frame=self._frame)
+        import nutpie
+
+        compiled = self._tilt.compiled.with_data(maxent_frame=self._frame)
         if any(x.name == "maxent_setting" for x in compiled.shared_var_keys):
             compiled = compiled.with_data(maxent_setting=np.concatenate(setting))
         options = {"tune": tune, "draws": draws, "target_accept": target_accept, "chains": 1}
@@ -79,10 +88,10 @@ class Nuts:
         # One sampler a chain, as nutpie cannot tell a chain where to start.
         running = []
         try:
-            for start in self._whiten(starts):
-                own = replace(compiled, initial_point_func=lambda _, z=start.copy(): z)
+            for start in np.ascontiguousarray(self._whiten(starts)):
+                own = replace(compiled, initial_point_func=lambda _, z=start: z)
                 seed = int(rng.integers(2**62))
-                running.append(self._sample(own, seed=seed, blocking=False, **options))
+                running.append(nutpie.sample(own, seed=seed, blocking=False, **options))
             tables = [sampler.wait().get_arrow_trace() for sampler in running]
         except BaseException as error:
             for sampler in running:
@@ -105,6 +114,8 @@ class Nuts:
         scores = (
             np.linalg.solve(self._root.T, scores.T).T if self._is_dense else scores / self._root
         )
+        # Rounding a score adds no bias, and scores are half of what a round stores.
+        scores = scores.astype(np.float32)
         diverging = column(1, "diverging").astype(bool)
         rejections = np.isnan(column(1, "divergence_energy_error")[diverging]).sum()
         position = self._colour(column(0, "z"))

@@ -19,6 +19,8 @@ from pymc_maxent.solvers.sampling_error import variance_of_sum, widened
 class Pool:
     """Rounds, and their draws as `values`: nodes whose log weights undo every round's tilt."""
 
+    values: Nodes
+
     def __init__(self, tilt: Tilt) -> None:
         self._tilt = tilt
         self.rounds: list[Round] = []

@@ -1,23 +1,19 @@
 """Walk λ from 0 to the targets in rounds, each within sight of the draws so far."""
 
 import numpy as np
-import xarray as xr
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, MaxEntError
 from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, solution_of, targets_on
 from pymc_maxent.measures.existence import require_means, require_met, restrain
 from pymc_maxent.measures.fitting import Fitted, fit_statement, normalised
 from pymc_maxent.measures.rounds.chains import CHAINS, Chains, Round
 from pymc_maxent.measures.rounds.corrected import Corrector
-from pymc_maxent.measures.rounds.given import given_round
 from pymc_maxent.measures.rounds.path import GUIDE, damped_step, is_seen, made_proper, smoothest
 from pymc_maxent.measures.rounds.pool import Pool
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
-from pymc_maxent.measures.space import Space
 from pymc_maxent.measures.support import SEEDS, Support
-from pymc_maxent.measures.verdicts import require_attainable, unseen_events
+from pymc_maxent.measures.verdicts import require_attainable, require_interior, unseen_events
 from pymc_maxent.solvers.dual import Targets
 from pymc_maxent.solvers.sampling_error import Estimates, effective_size
 from pymc_maxent.solvers.solution import Solution
@@ -35,27 +31,24 @@ class Rounds:
 
     def __init__(
         self,
-        space: Space,
-        statement: Statement,
+        tilt: Tilt,
         rng: np.random.Generator,
         max_draws: float = np.inf,
+        first: Round | None = None,
     ) -> None:
-        self._space, self._statement, self._rng = space, statement, rng
-        self._tilt = Tilt(space, statement)
-        self._chains, self._pool = Chains(self._tilt, rng, max_draws), Pool(self._tilt)
-        self._corrector = Corrector(self._tilt, self._pool, self._chains.jumps, rng)
-        self._size = max(STEP_DRAWS, DRAWS_PER_CONSTRAINT * len(statement.labels))
-        self._searched = False
+        assert tilt.statement is not None
+        self._tilt, self._space, self._statement, self._rng = tilt, tilt.space, tilt.statement, rng
+        self._chains, self._pool = Chains(tilt, rng, max_draws), Pool(tilt)
+        self._corrector = Corrector(tilt, self._pool, self._chains.jumps, rng)
+        self._size = max(STEP_DRAWS, DRAWS_PER_CONSTRAINT * len(self._statement.labels))
+        self._searched, self._earlier_gradients = False, tilt.gradients
+        if first is not None:
+            self._add(first)
 
     @property
     def gradients(self) -> int:
         """How many gradients of the log density have been evaluated, tuning included."""
-        return self._tilt.gradients
-
-    def use(self, idata: xr.DataTree, groups: list[str]) -> None:
-        """Take existing draws of the measure as the first round."""
-        if first := given_round(self._tilt, self._chains, idata, groups, self._rng):
-            self._add(first)
+        return self._tilt.gradients - self._earlier_gradients
 
     def solve(self, tol: float, progressbar: bool = False) -> Solution:
         columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
@@ -99,6 +92,7 @@ class Rounds:
                 size *= blocked
             elif self._has_arrived and not len(self._unseen_events(step)):
                 step, errors = self._corrector(step, self._setting_for(step))
+                require_interior(statement, step, errors)
                 require_means(self._support, statement, targets, step)
                 require_met(statement, targets, held, errors, 6)
                 size = self._still_needed(step, errors, tol)
@@ -211,5 +205,7 @@ class Rounds:
         kl = weights @ np.log(np.maximum(weights, 1e-300) / np.maximum(base, 1e-300))
         gaps = errors.relative_error(step.targets) if errors else self._residuals(step)
         text = f"Round {len(self._pool.rounds) + 1}: residual {gaps.max():.2g} sd, KL {kl:.3g} nats"
-        done = {"total": 1, "completed": min(0.95, (tol / AIM / max(gaps.max(), 1e-9)) ** 2)}
-        self._progress.update(self._task, description=text, **(done if errors else {}))
+        self._progress.update(self._task, description=text)
+        if errors:  # only now is the work that is left known
+            share = (tol / AIM / max(gaps.max(), 1e-9)) ** 2
+            self._progress.update(self._task, total=1, completed=min(0.95, share))

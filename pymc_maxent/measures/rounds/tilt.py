@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
@@ -39,12 +39,15 @@ class Tilt:
         A `Setting`, flattened.
     potential
         All of the log density but the model's distributions.
+    compiled
+        nutpie's form of the log density, once a sampler has needed it.
     gradients
         How many times the log density's gradient has been evaluated, by samplers or here.
     """
 
     def __init__(self, space: Space, statement: Statement | None = None) -> None:
-        self.space, self._statement, self.gradients = space, statement, 0
+        self.space, self.statement, self.gradients = space, statement, 0
+        self.compiled: Any = None
         m = len(statement.labels) if statement else 0
         self._size = m + (statement.blocks[-1].nuisance.stop if statement else 0)
         theta = np.ones(self._size - m)
@@ -69,16 +72,16 @@ class Tilt:
 
     def values(self, position: Array) -> Array:
         """The statement's values, with a column per position."""
-        return stack_rows(self._values(position)) if self._statement else position.T[:0]
+        return stack_rows(self._values(position)) if self.statement else position.T[:0]
 
     def log_ratio(self, setting: Setting | None, position: Array, values: Array) -> Array:
         """The log density at a setting, less the measure's own. None stands for the measure."""
         if setting is not None and self.is_smoothed:
             self.set(setting)
             return self._log_ratio(position)[0]
-        if setting is None or not self._statement:
+        if setting is None or not self.statement:
             return np.zeros(len(position))
-        return -setting.lam @ self._statement.features(values, setting.theta)
+        return -setting.lam @ self.statement.features(values, setting.theta)
 
     def spreads(self, setting: Setting, position: Array) -> Array:
         """How much each margin varies over some positions: the unit of its width."""
@@ -113,10 +116,10 @@ class Tilt:
 
     def _features(self, m: int) -> list[tuple[TensorVariable, TensorVariable]]:
         """Each constraint's λ and f."""
-        if not self._statement:
+        if not self.statement:
             return []
         pairs, arguments = [], iter(self.space.expressions)
-        for block in self._statement.blocks:
+        for block in self.statement.blocks:
             size, own = prod(block.shape), [next(arguments) for _ in range(block.kind.arity)]
             starts = range(m + block.nuisance.start, m + block.nuisance.stop, size)
             entries = [self._parameter(start, block.shape) for start in starts]
