@@ -2,8 +2,18 @@
 
 from pymc_maxent.closed_forms.analytic import ClosedForm, analytic
 from pymc_maxent.constraints.language import Constraint, Statistic
-from pymc_maxent.constraints.statistics import E, P, CVaR, Corr, Cov, Kurtosis, Quantile, Sd, Skew, Var
-from pymc_maxent.quadrature.solve import solve
+from pymc_maxent.constraints.statistics import (
+    Corr,
+    Cov,
+    CVaR,
+    E,
+    Kurtosis,
+    P,
+    Quantile,
+    Sd,
+    Skew,
+    Var,
+)
 from pymc_maxent.diagnostics.check import CheckReport
 from pymc_maxent.diagnostics.multipliers import MultiplierEstimate, estimate_multipliers
 from pymc_maxent.distributions.tilted import MaxEnt, Tilted
@@ -19,36 +29,46 @@ from pymc_maxent.plots.constraints import plot_constraints
 from pymc_maxent.plots.tradeoff import plot_tradeoff
 from pymc_maxent.plots.update import plot_update
 from pymc_maxent.predictive import predictive
+from pymc_maxent.quadrature.solve import solve
 from pymc_maxent.reweighting import Reweighting, reweight
 from pymc_maxent.solvers.op import solve_multipliers
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update.constraint_update import ConstraintUpdate
 
 __all__ = [
+    "CVaR",
     "CheckReport",
     "ClosedForm",
     "Constraint",
     "ConstraintUpdate",
     "ConvergenceError",
+    "Corr",
+    "Cov",
     "E",
-    "Statistic","CVaR","Corr","Cov","Kurtosis","Quantile","Sd","Skew","Var","solve",
     "ForwardSamplingError",
     "InfeasibleError",
+    "Kurtosis",
     "MaxEnt",
     "MaxEntError",
-    "Tilted",
     "MultiplierEstimate",
     "NotNormalizableError",
     "P",
+    "Quantile",
     "Reweighting",
+    "Sd",
+    "Skew",
     "Solution",
     "StaleUpdateError",
+    "Statistic",
+    "Tilted",
+    "Var",
     "analytic",
-    "reweight",
     "estimate_multipliers",
     "plot_constraints",
     "plot_tradeoff",
     "plot_update",
     "predictive",
+    "reweight",
+    "solve",
     "solve_multipliers",
 ]

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 import pytensor.scalar as ps
+import scipy
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
 from pytensor.tensor.elemwise import Elemwise
-from scipy import special
 
 ON_ARRAYS: dict[type, Callable[..., np.ndarray]] = {
     ps.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
@@ -14,7 +14,7 @@ ON_ARRAYS: dict[type, Callable[..., np.ndarray]] = {
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1].copy(),
     ps.Identity: np.copy,
-    ps.TriGamma: lambda x: special.polygamma(1, x),
+    ps.TriGamma: lambda x: scipy.special.polygamma(1, x),
 }
 
 

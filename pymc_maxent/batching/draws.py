@@ -57,4 +57,7 @@ def _dirichlet(alpha: TensorVariable, size: tuple) -> TensorVariable:
 
 
 # Without Numba, PyTensor draws these one at a time.
-FASTER_DRAWS: dict[type, Callable[..., TensorVariable]] = {rv.CategoricalRV: _categorical, rv.DirichletRV: _dirichlet}
+FASTER_DRAWS: dict[type, Callable[..., TensorVariable]] = {
+    rv.CategoricalRV: _categorical,
+    rv.DirichletRV: _dirichlet,
+}

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from pymc_maxent.diagnostics.density import MAX_WORK, Density
 from pymc_maxent.diagnostics.precision import critical_z, effective_size
@@ -125,7 +125,7 @@ def identity_table(density: Density, labels: list[str], false_alarm_rate: float)
 
     flow, reach = np.zeros((2, m + 2 * len(groups), n))
     for step in steps(density):
-        chance = expit(step.d_log_p)
+        chance = scipy.special.expit(step.d_log_p)
         g = np.tanh(step.d_f / unit)
         flow[:m] += g * chance
         reach[:m] += np.abs(g)

@@ -9,13 +9,13 @@ from hashlib import sha256
 from typing import Any
 
 import numpy as np
+import scipy
 from pymc import Model, logp
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, Op, Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from scipy.sparse import issparse
 
 from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.constraints.statement import Statement
@@ -149,7 +149,7 @@ def _pieces(value: Any) -> Iterable[bytes]:
     """A value as bytes that depend on no address, hash seed, dtype or byte order."""
     if isinstance(value, Op) or hasattr(value, "output_types_preference"):
         value = _op_parts(value)
-    elif issparse(value):
+    elif scipy.sparse.issparse(value):
         entries = value.tocoo()
         value = [entries.shape, entries.row, entries.col, entries.data]
     elif isinstance(value, slice):

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+import scipy
 import xarray as xr
 from pymc import Model
 from pymc.model import BaseModel
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.type import RandomType
-from scipy.special import expit
 
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.language import Constraint, Statistic
@@ -135,7 +135,7 @@ def estimate_multipliers(
     whitener = _whitener(d_log_p, d_f, labels)
     d_f = whitener @ d_f
     lam = _solve(d_log_p, d_f, labels)
-    chance = expit(d_log_p - lam @ d_f)
+    chance = scipy.special.expit(d_log_p - lam @ d_f)
     flow = np.einsum("kn,kjn->jn", chance, d_f)
     influence = whitener.T @ np.linalg.solve(_gram(chance * (1 - chance), d_f), flow)
     ess = effective_size(influence.reshape(len(lam), density.chains, -1))
@@ -219,7 +219,7 @@ def _solve(d_log_p: Array, d_f: Array, labels: Sequence[str]) -> Array:
     pull = np.einsum("kn,kjn->j", np.where(finite, d_log_p, 0), d_f)
     lam = min(np.zeros(len(pull)), np.linalg.solve(_gram(finite, d_f), pull), key=loss)
     for _ in range(MAX_ITERATIONS):
-        chance = expit(d_log_p - lam @ d_f)
+        chance = scipy.special.expit(d_log_p - lam @ d_f)
         flow = np.einsum("kn,kjn->j", chance, d_f)
         step = np.linalg.lstsq(_gram(chance * (1 - chance), d_f), flow)[0]
         # The loss is a sum over draws, so this decrement is in squared standard errors.

@@ -138,6 +138,8 @@ def _pairs(
         for column in np.resize(own, min(100 * len(own), max(4, budget // len(owners)))):
             first = rng.integers(count)
             others = np.flatnonzero(values[:, column] != values[first, column])
-            others = others[others // count == others[0] // count] if len(others) else [first]
+            others = (
+                others[others // count == others[0] // count] if len(others) else np.array([first])
+            )
             pairs.append((column, first, rng.choice(others)))
     return np.array(pairs, dtype=int).reshape(-1, 3).T

@@ -9,7 +9,7 @@ from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import out2in
 
-from pymc_maxent.solvers.op import ImportBackend
+from pymc_maxent.solvers.backends import LazyBackends
 
 
 class _PassesOnFirst(Op):
@@ -39,13 +39,15 @@ class Carry(_PassesOnFirst):
         return [*cotangents, *(disconnected_type() for _ in inputs[1:])]
 
 
-class Steer(_PassesOnFirst):
+class Steer(_PassesOnFirst, LazyBackends):
     """Has the value of its first input and the gradient of its second.
 
     Leapfrog steps are reversible and keep volume under any gradient, and NUTS weighs their points
     by the true density, so its draws stay exact. Any further inputs get no gradient, which makes
     `pm.sample` give them a step method that needs none.
     """
+
+    backends = __name__
 
     def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Variable]:
         reason = (
@@ -82,6 +84,3 @@ optdb.register(
     "fast_run",
     position=-0.6,
 )
-for _backend in ("numba", "jax"):
-    _module = f"pymc_maxent.jumps.ops_{_backend}"
-    optdb.register(_module, ImportBackend(Steer, _module), _backend, position=0.1)

@@ -101,7 +101,7 @@ class Planner:
 
     def _slopes(self) -> dict[int, np.ndarray]:
         """Each gap's slope in each variable at two points, in that variable's own spread."""
-        gaps = pt.concatenate([self.tilts.steps[i].gap.ravel() for i in self.shapes])
+        gaps = pt.concatenate([pt.flatten(self.tilts.steps[i].gap) for i in self.shapes])
         function, slopes = self.tilts.function([gaps], self.cloud), {}
         centres = self.cloud.inflated(0.3, 2)
         used = self.tilts.variables_of([gaps])
@@ -268,7 +268,7 @@ class Planner:
         t: np.ndarray,
         exists: np.ndarray,
     ) -> np.ndarray:
-        """The typical rise of the tilt at each threshold. Of two that coincide, the first has it."""
+        """The tilt's typical rise at each threshold. Of two that coincide, the first has it."""
         scale, shape = spread(s), self.cloud.rows[at].shape[1:]
         distance = np.where(exists, abs(t - np.median(s, axis=0)) / scale, np.inf)
         count = int(np.clip(4000 // t[0].size, 2, PROBES))

@@ -46,7 +46,9 @@ def sample_with_jumps(model: pm.Model, tilt_name: str, draws: int, **kwargs: Any
 
 def _with_guides(model: pm.Model, tilts: list[Variable]) -> pm.Model:
     """A view of the model with smooth tilts, which records the log weight that undoes them."""
-    log_weight = sum(p.owner.inputs[0] - p.owner.inputs[1] for p in tilts).copy(name=LOG_WEIGHT)
+    log_weight = pm.math.sum([p.owner.inputs[0] - p.owner.inputs[1] for p in tilts]).copy(
+        name=LOG_WEIGHT
+    )
     guides = {p: p.owner.inputs[1].copy(name=p.name) for p in tilts}
     view = object.__new__(type(model))
     view.__dict__.update(

@@ -63,7 +63,12 @@ class ForwardDraws:
 
     def solve(self, tol: float) -> Solution | None:
         """Draw until each ⟨f⟩ has an error under `tol` of its sd. None if draws do not reach."""
-        goal, last, probed, searched = max(REPLICATES, min(FIRST_DRAWS, self._scouting)), None, False, False
+        goal, last, probed, searched = (
+            max(REPLICATES, min(FIRST_DRAWS, self._scouting)),
+            None,
+            False,
+            False,
+        )
         while self.drawn < self._limit:
             self._draw_until(goal)
             n = self.drawn

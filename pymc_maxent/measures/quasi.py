@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random import basic as rv
-from scipy.stats import qmc
 
 from pymc_maxent.graphs import shapes_of, substitute
 from pymc_maxent.measures.prior import Prior
@@ -71,7 +71,8 @@ class Quasi:
                 graph, self.dimension = variable.type.filter_variable(graph), stop
             self._replace(variable, graph)
         self._engines = [
-            qmc.Sobol(self.dimension, bits=BITS, rng=child) for child in rng.spawn(REPLICATES)
+            scipy.stats.qmc.Sobol(self.dimension, bits=BITS, rng=child)
+            for child in rng.spawn(REPLICATES)
         ]
 
     def points(self, count: int) -> Array:

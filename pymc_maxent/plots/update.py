@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import scipy
 import xarray as xr
 from pytensor.graph import Variable
-from scipy.ndimage import gaussian_filter1d
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
@@ -279,5 +279,5 @@ def _smooth(values: Array, grid: Array) -> Array:
     spread = min(values.std(), np.subtract(*np.quantile(values, [0.75, 0.25])) / 1.35)
     inside = (values.min() - step / 2 <= grid) & (grid <= values.max() + step / 2)
     width = max(0.8 * spread * len(values) ** -0.2 / step, 0.5)
-    density[inside] = gaussian_filter1d(density[inside], width, mode="reflect")
+    density[inside] = scipy.ndimage.gaussian_filter1d(density[inside], width, mode="reflect")
     return density

@@ -27,12 +27,12 @@ from pymc_maxent.predictive.moments import averaged
 from pymc_maxent.predictive.pointwise import Ledger
 from pymc_maxent.predictive.rules import LEVELS
 
-TOLERANCE = 1e-5  # of a rule's mean error over the prior, relative to the integral's size
+TOLERANCE = 3e-6  # of a rule's mean error over the prior, relative to the integral's size
 MAX_WORK = 2e7  # array cells for one check
 
 
 def integrate_out(model: pm.Model, constraints: list[Constraint]) -> list[Constraint]:
-    """The same constraints with each `predictive(y)` integrated out. Others are left as they are."""
+    """The same constraints with each `predictive(y)` integrated out."""
     result = []
     for constraint in constraints:
         statistic = constraint.statistic
@@ -94,7 +94,9 @@ def _integrated(model: pm.Model, statistic: Statistic, labelling: Labelling) -> 
     for i in events:
         if expressions[i].dtype != "bool":
             is_chance = (
-                (arguments[i] >= -1e-9) & (arguments[i] <= 1 + 1e-9) & _is_event(expressions[i])
+                (arguments[i] >= -1e-9)
+                & (arguments[i] <= 1 + 1e-9)
+                & np.array(_is_event(expressions[i]))
             )
             ledger.conditions.append(
                 (is_chance, "it needs an event. Give it a comparison, such as predictive(y) > 1")

@@ -114,7 +114,7 @@ def _new_data(y: Variable, data: Mapping[str | Variable, Any]) -> dict[Variable,
         name = key if isinstance(key, str) else key.name
         if name not in known:
             raise ValueError(
-                f"The likelihood of {y.name!r} uses no pm.Data named {name!r}. It uses {list(known)}."
+                f"The likelihood of {y.name!r} uses no pm.Data named {name!r}, only {list(known)}."
             )
         old, value = known[name], np.array(value, ndmin=known[name].ndim)
         if old in in_priors:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 import numpy as np
 import pytensor.tensor as pt
@@ -42,7 +42,7 @@ class Ledger:
 def expect_pointwise(
     g: TensorVariable, y: TensorVariable, law: Law, ledger: Ledger
 ) -> TensorVariable:
-    """`y` is a float scalar that stands for every element. The first method that applies is used."""
+    """`y` is a float scalar that stands for every element. The first method that fits is used."""
 
     def at(value: TensorVariable) -> TensorVariable:
         return substitute([g], {y: value})[0] if value.ndim == 0 else _broadcast_at(g, y, value)
@@ -140,7 +140,7 @@ def _product(a: Polynomial, b: Polynomial) -> Polynomial:
 
 
 def _whole_power(power: TensorVariable) -> int:
-    values = np.unique(evaluate([power])[0]) if is_constant(power) else ()
+    values = np.unique(evaluate([power]) if is_constant(power) else [])
     return int(values[0]) if len(values) == 1 and values[0] in range(1, 9) else 0
 
 
@@ -195,10 +195,10 @@ def _by_cdf(
     if law.is_discrete:
         probes = [cuts[0] - 0.5, *(cut + 0.5 for cut in cuts)]
     else:
-        inner = [(a + b) / 2 for a, b in zip(cuts[:-1], cuts[1:], strict=True)]
+        inner = [(a + b) / 2 for a, b in pairwise(cuts)]
         probes = [cuts[0] - 1 - abs(cuts[0]), *inner, cuts[-1] + 1 + abs(cuts[-1])]
     levels = [at(probe).astype("float64") for probe in probes]
-    changes = [levels[0], *(b - a for a, b in zip(levels[:-1], levels[1:], strict=True))]
+    changes = [levels[0], *(b - a for a, b in pairwise(levels))]
     if is_constant(*changes):
         changes = [pt.constant(x) if x.any() else None for x in evaluate(changes)]
     total = changes[0]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy
 from pymc.distributions.distribution import support_point
 from pytensor.tensor import TensorVariable
-from scipy import special
 
 from pymc_maxent.graphs import evaluate
 from pymc_maxent.predictive.families import Law
@@ -67,14 +67,17 @@ def _continuous(law: Law, cuts: list[TensorVariable], ndim: int, level: Level) -
 
     centre, width = law.formula("frame") or _fitted_frame(law, log_density, ndim)
     places = []
-    for cut in cuts if transform is not None else ():
+    for cut in cuts:
+        if transform is None:
+            places.append(cut)
+            continue
         u = transform.forward(cut, *inputs)
         is_inside = ~pt.isnan(u) & ~pt.isinf(u)
         u = transform.forward(pt.where(is_inside, cut, to_y(centre)), *inputs)
         places.append(pt.where(is_inside, u, pt.where(cut < to_y(centre), -1e4, 1e4)))
-    # Power-law tails need a longer reach, and get fewer nodes near the centre for it.
+    # Power-law tails need a longer reach.
     reach = level.reach * (2.5 if law.formula("tail_index") is not None else 1)
-    u, du = _pieces(centre, width, places or cuts, ndim, level.nodes, reach)
+    u, du = _pieces(centre, width, places, ndim, level.nodes, reach)
     u, w = _weighted(u, log_density, centre)
     if transform is not None:  # so that y stays off the ends of its support
         u = pt.clip(u, -700, 36 if law.op_name == "beta" else 700)
@@ -95,7 +98,7 @@ def _counts(law: Law, cuts: list[TensorVariable], ndim: int, level: Level) -> No
         return [(x, w)]
 
     middle = level.counts - 8 * RAMP
-    nodes = [(x, w * _column(special.ndtr((middle - k) / RAMP), ndim))]
+    nodes = [(x, w * _column(scipy.special.ndtr((middle - k) / RAMP), ndim))]
     centre, start = pt.log(law.formula("mean") ** 2 + middle**2) / 2, np.log(middle - 8 * RAMP)
     width = pt.sqrt(pt.log1p((law.formula("variance") + RAMP**2) / pt.exp(2 * centre)))
     # The ramp is a piece of its own, as it may be sharp on the scale of the counts.
@@ -124,22 +127,27 @@ def _pieces(
     reach: float,
     start: float | None = None,
 ) -> tuple[TensorVariable, TensorVariable]:
-    """Gauss-Legendre nodes in t between each place and the next, as u and du."""
+    """Gauss-Legendre nodes between each place and the next, as u and du.
 
-    def t_at(u: TensorVariable | float) -> TensorVariable:
-        return pt.clip(pt.arcsinh((u - centre) / width), -reach, reach)
+    They are even in arcsinh(t), so that a longer reach takes few nodes from the centre.
+    """
+    reach = np.arcsinh(reach)
+
+    def s_at(u: TensorVariable | float) -> TensorVariable:
+        return pt.clip(pt.arcsinh(pt.arcsinh((u - centre) / width)), -reach, reach)
 
     ends = [
-        np.float64(-reach) if start is None else t_at(start),
-        *map(t_at, places),
+        np.float64(-reach) if start is None else s_at(start),
+        *map(s_at, places),
         np.float64(reach),
     ]
     ends = pt.stack([pt.atleast_Nd(end, n=ndim) for end in pt.broadcast_arrays(*ends)])
     piece = np.repeat(np.arange(len(places) + 1), count)
-    t, w = (_column(np.resize(x, len(piece)), ndim) for x in special.roots_legendre(count))
+    t, w = (_column(np.resize(x, len(piece)), ndim) for x in scipy.special.roots_legendre(count))
     low, half = ends[piece], (ends[1:] - ends[:-1])[piece] / 2
-    t = low + half * (1 + t)
-    return centre + width * pt.sinh(t), width * pt.cosh(t) * half * w
+    s = low + half * (1 + t)
+    t, dt = pt.sinh(s), pt.cosh(s) * half * w
+    return centre + width * pt.sinh(t), width * pt.cosh(t) * dt
 
 
 def _weighted(

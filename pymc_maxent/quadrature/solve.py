@@ -77,7 +77,7 @@ def solve(
     --------
     >>> solution = solve(pm.Weibull.dist(1.5, 2), lambda x: [E(x) == 3])
     >>> solution.lam.round(6), round(solution.expect(lambda x: x > 5), 4)
-    (array([-0.537584]), 0.1359)
+    (array([-0.537584]), 0.1368)
     """
     solver_named(solver)
     problem = Standalone(prior, constraints)

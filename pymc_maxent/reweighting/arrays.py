@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
 from numpy.lib.stride_tricks import as_strided
 from pytensor.graph import Variable
-from scipy import sparse
 
 from pymc_maxent.constraints.labels import Axis
 from pymc_maxent.reweighting.layout import Layout, layout_of
@@ -98,14 +98,16 @@ def _real(values: Any, name: str) -> Any:
         values = values.copy().compute_chunk_sizes() if np.isnan(values.size) else values
     elif isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
-    elif not sparse.issparse(values):
+    elif not scipy.sparse.issparse(values):
         values = np.asarray(values)
     if values.dtype == object and not is_lazy(values):
         return _read_pandas(pd.Series(values.ravel()), name).reshape(values.shape)
     if values.dtype.kind not in "biuf":
         raise _not_numbers(name, values.dtype)
-    if sparse.issparse(values):
-        values = (sparse.csc_array if values.format == "csc" else sparse.csr_array)(values)
+    if scipy.sparse.issparse(values):
+        values = (scipy.sparse.csc_array if values.format == "csc" else scipy.sparse.csr_array)(
+            values
+        )
         if not values.has_canonical_format:  # SciPy would otherwise tidy the user's own arrays
             (values := values.copy()).sum_duplicates()
     return values

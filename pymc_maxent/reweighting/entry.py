@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.constraints.statement import Statement
@@ -113,7 +113,10 @@ def _require_finite_parts(inputs: Inputs) -> None:
 def _require_no_shift(statement: Statement, parts: list[Any]) -> None:
     labels = statement.labels
     for part in parts:
-        if sparse.issparse(part) and (negative := part.min(axis=0).toarray().ravel() < 0).any():
+        if (
+            scipy.sparse.issparse(part)
+            and (negative := part.min(axis=0).toarray().ravel() < 0).any()
+        ):
             raise ValueError(
                 f"solver='iis' needs features that are not negative, and shifting "
                 f"{labels[negative.argmax()]} would make it dense. Use solver='cg'."

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pymc_maxent.constraints.kinds import MEAN, difference
 from pymc_maxent.constraints.labels import Axis
@@ -96,7 +96,9 @@ def _require_size(inputs: list[Draws], n: int, solver: str) -> None:
             f"There are {sum(widths):,} constraints, and the limit for solver={solver!r} is "
             f"{MAX_CONSTRAINTS[solver]:,}. {way_out} Draws go along the first axis."
         )
-    cells = sum(n * m for x, m in zip(inputs, widths, strict=True) if not sparse.issparse(x.values))
+    cells = sum(
+        n * m for x, m in zip(inputs, widths, strict=True) if not scipy.sparse.issparse(x.values)
+    )
     if (n > MAX_ROWS or cells > MAX_CELLS) and not any(is_lazy(x.values) for x in inputs):
         raise ValueError(
             f"There are {n:,} rows and {cells:,} values, and the limits in memory are "
@@ -133,7 +135,7 @@ def _on_arrays(statistic: Statistic, axes: dict[int, list[Axis]]) -> Statistic:
     if statistic.kind is MEAN and not statistic.quantile:
         return statistic
 
-    if any(map(sparse.issparse, statistic.arguments)):
+    if any(map(scipy.sparse.issparse, statistic.arguments)):
         raise TypeError(
             f"{statistic} would make sparse features dense. Pass dense columns for it, or state it "
             "as the mean of a sparse feature."
@@ -158,7 +160,7 @@ def _stored(argument: Any) -> Iterator[Any]:
     if isinstance(argument, Columns):
         yield from argument.arrays
     else:
-        yield argument.data if sparse.issparse(argument) else argument
+        yield argument.data if scipy.sparse.issparse(argument) else argument
 
 
 def _require_same_elements(first: list[Axis], second: list[Axis], name: str) -> None:
@@ -176,7 +178,7 @@ def _require_same_elements(first: list[Axis], second: list[Axis], name: str) -> 
 
 def _log_weights(base: Draws, layout: Layout) -> tuple[Any, float]:
     """The log of each weight over the largest, and the lowest of those that is finite."""
-    if base.axes or sparse.issparse(base.values):
+    if base.axes or scipy.sparse.issparse(base.values):
         raise ValueError("weights must be dense, with one number for each draw.")
     weights = base.values.astype(np.float64, copy=False)
     least, most = float(weights.min()), float(weights.max())
@@ -205,7 +207,7 @@ def require_finite(values: Any, labels: list[str], layout: Layout) -> None:
     """Name the first value of a matrix, with a row per draw, that is NaN or infinite."""
     if values.dtype.kind != "f":
         return
-    if sparse.issparse(values):
+    if scipy.sparse.issparse(values):
         entries = values.tocoo()
         if not (broken := ~np.isfinite(entries.data)).any():
             return

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import xarray as xr
-from scipy import sparse
 
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
 from pymc_maxent.solvers.dual import Array
@@ -45,7 +45,7 @@ def _variable(values: Any, name: str, layout: Layout) -> xr.DataArray:
         return values
     if isinstance(values, pd.Series):
         return as_groups(values, layout)["posterior"].to_dataarray().squeeze("variable", drop=True)
-    if sparse.issparse(values):
+    if scipy.sparse.issparse(values):
         raise TypeError("ArviZ cannot hold sparse draws. Resample row numbers: np.arange(n).")
     shape = np.shape(values)
     own = CHAINS if layout.dims == CHAINS and shape[:2] == layout.shape else ("row",)

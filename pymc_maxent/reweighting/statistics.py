@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pymc_maxent.constraints.statement import require_event
 from pymc_maxent.errors import InfeasibleError
@@ -56,7 +56,7 @@ def _values(inputs: Inputs) -> Array:
     statement, parts = inputs.statement, inputs.parts
     width, n = sum(part.shape[1] for part in parts), inputs.layout.size
     culprit = statement.labels[int(statement.is_expectation.argmin())]
-    if any(map(sparse.issparse, parts)):
+    if any(map(scipy.sparse.issparse, parts)):
         raise TypeError(
             f"{culprit} is not a plain expectation, so it cannot be combined with sparse features. "
             "Pass those as dense arrays, or state it with E and P."

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from pymc_maxent.reweighting.arrays import is_lazy, joined
 from pymc_maxent.reweighting.inputs import Inputs
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
 
 def tabulate(inputs: Inputs) -> Problem:
     statement, parts = inputs.statement, joined(inputs.parts)
-    is_sparse = any(map(sparse.issparse, parts))
+    is_sparse = any(map(scipy.sparse.issparse, parts))
     is_chunked = any(map(is_lazy, [*parts, inputs.log_weights]))
     if is_sparse and is_chunked:
         raise TypeError("Sparse features cannot be mixed with Dask arrays. Use one or the other.")
@@ -76,7 +76,9 @@ def _glimpse(part: Any) -> Array:
         part = np.asarray(part[: 100 * GLIMPSE_ROWS])
     few = part[:: 1 + part.shape[0] // GLIMPSE_ROWS | 1]
     ends = [few.min(axis=0), few.max(axis=0)]
-    return np.vstack([x.toarray() for x in ends] if sparse.issparse(few) else ends, dtype=float)
+    return np.vstack(
+        [x.toarray() for x in ends] if scipy.sparse.issparse(few) else ends, dtype=float
+    )
 
 
 def require_moderate(size: Array, labels: list[str]) -> None:
@@ -97,10 +99,13 @@ def _is_worth_copying(table: Table) -> bool:
 
 
 def _one_sparse_matrix(parts: list[Any], origin: Array) -> Any:
-    blocks = [x if sparse.issparse(x) else sparse.csr_array(x, dtype=np.float64) for x in parts]
-    matrix = blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csr")
+    blocks = [
+        x if scipy.sparse.issparse(x) else scipy.sparse.csr_array(x, dtype=np.float64)
+        for x in parts
+    ]
+    matrix = blocks[0] if len(blocks) == 1 else scipy.sparse.hstack(blocks, format="csr")
     matrix = matrix.astype(np.float64, copy=False)
     if origin.any():  # only columns that are far from zero, and so stored in full, have one
-        ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
-        matrix = matrix - ones @ sparse.csr_array(origin[None])
+        ones = scipy.sparse.csr_array(np.ones((matrix.shape[0], 1)))
+        matrix = matrix - ones @ scipy.sparse.csr_array(origin[None])
     return matrix

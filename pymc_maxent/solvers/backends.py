@@ -19,10 +19,10 @@ class LazyBackends(Op):
     # A function that is sent to a spawned process is linked there without being rewritten.
     def __getstate__(self) -> tuple[dict[str, Any], list[str]]:
         modules = (f"{self.backends}_{backend}" for backend in BACKENDS)
-        return vars(self), [module for module in modules if module in sys.modules]
+        return self.__dict__, [module for module in modules if module in sys.modules]
 
     def __setstate__(self, state: tuple[dict[str, Any], list[str]]) -> None:
-        vars(self).update(state[0])
+        self.__dict__.update(state[0])
         for module in state[1]:
             import_module(module)
 

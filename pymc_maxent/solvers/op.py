@@ -1,14 +1,12 @@
 """The solver as a differentiable PyTensor Op."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, pullback
-from pytensor.graph import Apply, FunctionGraph, Op
-from pytensor.graph.rewriting.basic import GraphRewriter
+from pytensor.graph import Apply
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
@@ -149,15 +147,3 @@ def solve_multipliers(
     bounds = (columns + value for value in (lower, lower if upper is None else upper, sigma))
     inputs = [pt.as_tensor(value).astype("float64") for value in (f, log_weights, *bounds)]
     return Blockwise(SolveMultipliers())(*inputs)[0]
-
-
-class ImportBackend(GraphRewriter):
-    """Registers an Op's backend when a graph first needs it, as Numba and JAX import slowly."""
-
-    def __init__(self, op_type: type[Op] | tuple[type[Op], ...], module: str) -> None:
-        self.op_type, self.module = op_type, module
-
-    def apply(self, fgraph: FunctionGraph) -> None:
-        ops = (getattr(node.op, "core_op", node.op) for node in fgraph.apply_nodes)
-        if any(isinstance(op, self.op_type) for op in ops):
-            import_module(self.module)

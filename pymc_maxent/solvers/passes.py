@@ -150,7 +150,7 @@ def floor_of(rows: Rows, targets: Targets) -> float:
             return 0.0
         return block.log_weights.min(where=block.log_weights > -np.inf, initial=np.inf)
 
-    floor = rows.reduce(lightest, lambda a, b: min(a, b)) - 1.0
+    floor = rows.reduce(lightest, np.minimum) - 1.0
     if (noisy := targets.sigma > 0).any():
         low, high = extremes(rows)
         misfit = np.maximum(high - targets.upper, targets.lower - low)[noisy]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from math import log
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
 from pymc_maxent.solvers import passes
 from pymc_maxent.solvers.descent import End, Mask, Point, Rule, Secants, descend
@@ -133,17 +133,17 @@ def _inverse(cov: Array, sigma: Array, free: Mask) -> Callable[[Array], Array]:
         hessian = cov.copy() if kept.all() else cov * np.outer(kept, kept)
         scale = np.where(kept, diagonal, 1.0)
         hessian.flat[:: len(cov) + 1] = scale * (1 + REDUNDANT / 100)
-        root, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
+        root, failed = scipy.linalg.lapack.dpotrf(hessian.T, lower=True, overwrite_a=True)
         if failed:
             return np.zeros_like
         if (root.diagonal() ** 2 / scale).min() > 1e-3:
             break
         # Each row of the inverse is a mix with variance 1, so huge coefficients show a redundancy.
-        repeats = np.square(lapack.dtrtri(root, lower=True)[0]) @ scale > 1 / REDUNDANT
+        repeats = np.square(scipy.linalg.lapack.dtrtri(root, lower=True)[0]) @ scale > 1 / REDUNDANT
         if not repeats.any():
             break
         kept = kept & ~repeats
-    return lambda gradient: kept * lapack.dpotrs(root, kept * gradient, lower=True)[0]
+    return lambda gradient: kept * scipy.linalg.lapack.dpotrs(root, kept * gradient, lower=True)[0]
 
 
 def quasi_newton(table: Table, targets: Targets, log_total: float, floor: float) -> Iterator[End]:

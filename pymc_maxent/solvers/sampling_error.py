@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from pymc_maxent.solvers.dual import Array, Nodes, Targets, tilt_nodes
 from pymc_maxent.solvers.fit import Fit
@@ -118,9 +118,9 @@ def variance_of_sum(chains: Array) -> Array:
     _, count, length = chains.shape
     variances = np.empty(len(chains))
     for j, row in enumerate(chains):
-        size = fft.next_fast_len(2 * length, real=True)
-        power = (np.abs(fft.rfft(row - row.mean(), size)) ** 2).sum(axis=0)
-        covariance = fft.irfft(power, size)[: length - length % 2]
+        size = scipy.fft.next_fast_len(2 * length, real=True)
+        power = (np.abs(scipy.fft.rfft(row - row.mean(), size)) ** 2).sum(axis=0)
+        covariance = scipy.fft.irfft(power, size)[: length - length % 2]
         pairs = np.minimum.accumulate(covariance[::2] + covariance[1::2]).clip(0)
         # Antithetic chains can beat independent draws, but not by more than can be measured.
         variances[j] = max(

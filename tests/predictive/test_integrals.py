@@ -1,12 +1,14 @@
 """Each integral over a new observation, against SciPy at given parameters."""
 
+import itertools
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import integrate, stats
 
-from pymc_maxent import E, P, predictive
+from pymc_maxent import E, predictive
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.predictive import integrate_out
 
@@ -57,7 +59,7 @@ def oracle(dist, g, cut):
         return dist.pmf(k) @ g(k)
     low, high = dist.support()
     ends = sorted({low, max(low, 0), cut, high})
-    pieces = zip(ends[:-1], ends[1:], strict=True)
+    pieces = itertools.pairwise(ends)
     return sum(integrate.quad(lambda y: g(y) * dist.pdf(y), *piece)[0] for piece in pieces)
 
 
@@ -76,8 +78,9 @@ def test_likelihood(name):
     found = values_at(model, [E(g(predictive(y), pt)) for g, _ in functions], a=A, b=B)
     for i, ((g, tolerance), values) in enumerate(zip(functions, found, strict=True)):
         expected = [
-            oracle(scipy_dist(a, b), lambda y, g=g: g(y, np), cut) for a, b in zip(A, B, strict=True)
+            oracle(scipy_dist(a, b), lambda y, g=g: g(y, np), cut)
+            for a, b in zip(A, B, strict=True)
         ]
-        if i == 3 and scipy_dist(1, 1).dist.name not in ("bernoulli", "binom", "poisson", "nbinom", "betabinom"):
+        if i == 3 and hasattr(scipy_dist(1, 1).dist, "pdf"):
             expected = scipy_dist(A, B).cdf(2 * cut + 1) - scipy_dist(A, B).cdf(cut)
         np.testing.assert_allclose(values, expected, rtol=tolerance, atol=1e-12, err_msg=str(i))

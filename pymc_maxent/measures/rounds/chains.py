@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import rankdata
+import scipy
 
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.measures.rounds.compound import Compound
@@ -143,7 +142,9 @@ def r_hat(rows: Array, chains: int) -> float:
     for row in rows:
         halves = row.reshape(chains, -1)[:, : 2 * half].reshape(-1, half)
         if np.ptp(halves) > 1e-9 * np.abs(halves).max():
-            z = ndtri(rankdata(halves).reshape(halves.shape) / (halves.size + 1))
+            z = scipy.special.ndtri(
+                scipy.stats.rankdata(halves).reshape(halves.shape) / (halves.size + 1)
+            )
             within = z.var(axis=1, ddof=1).mean() + 1e-12
             worst = max(worst, np.sqrt(1 - 1 / half + z.mean(axis=1).var(ddof=1) / within))
     return float(worst)

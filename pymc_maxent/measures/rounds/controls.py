@@ -8,7 +8,7 @@ so that however many fields there are, fitting them adds no bias and hides no er
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+import scipy
 
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.sampling_error import effective_size
@@ -36,7 +36,9 @@ class Controls:
     Above `MAX_FIELDS / 2` coordinates only constant fields fit, and `position` is not read.
     """
 
-    def __init__(self, position: Array, scores: Array, weights: Array, folds: np.ndarray) -> None:
+    def __init__(
+        self, position: Array, scores: np.ndarray, weights: Array, folds: np.ndarray
+    ) -> None:
         n, d = scores.shape
         worth = effective_size(weights / weights.sum())
         room = min(worth / DRAWS_PER_FIELD, MAX_FIELDS, MAX_CELLS / n)
@@ -53,7 +55,9 @@ class Controls:
         grams = [part.T @ part for part in self._parts]
         total = sum(grams) + 1e-9 * np.eye(fields.shape[1])
         for size in sizes:
-            factors = [cho_factor((total - gram)[: size + 1, : size + 1]) for gram in grams]
+            factors = [
+                scipy.linalg.cho_factor((total - gram)[: size + 1, : size + 1]) for gram in grams
+            ]
             # The folds share their coefficients' noise, which their residuals do not show.
             self._families.append((size + 1, np.sqrt(1 + 1.5 * size / worth), factors))
 
@@ -72,7 +76,7 @@ class Controls:
             correction, residual = np.zeros(len(influence)), np.empty_like(influence)
             for fold, rows in enumerate(self._folds):
                 part = self._parts[fold][:, :size]
-                beta = cho_solve(factors[fold], (total - crosses[fold])[:, :size].T)
+                beta = scipy.linalg.cho_solve(factors[fold], (total - crosses[fold])[:, :size].T)
                 residual[:, rows] = widening * (influence[:, rows] - (part @ beta).T)
                 correction += part[:, 1:].sum(axis=0) @ beta[1:]
             squares = np.einsum("jn,jn->j", residual, residual)
@@ -99,7 +103,7 @@ def folds_of(count: int) -> np.ndarray:
     return np.arange(count) * FOLDS // count
 
 
-def _fields(position: Array, scores: Array, weights: Array, size: int) -> Array:
+def _fields(position: Array, scores: np.ndarray, weights: Array, size: int) -> Array:
     """A column of ones, and then ∇·v + v·∇log p for the first `size` fields."""
     n, d = scores.shape
     fields = np.ones((n, size + 1))

@@ -4,7 +4,13 @@ import numpy as np
 
 from pymc_maxent.measures.fitting import Fitted, normalised
 from pymc_maxent.measures.rounds.chains import Round
-from pymc_maxent.measures.rounds.controls import MAX_CELLS, MAX_FIELDS, Controls, folds_of, identity_gap
+from pymc_maxent.measures.rounds.controls import (
+    MAX_CELLS,
+    MAX_FIELDS,
+    Controls,
+    folds_of,
+    identity_gap,
+)
 from pymc_maxent.measures.rounds.jumps import Jumps
 from pymc_maxent.measures.rounds.pool import Pool
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt

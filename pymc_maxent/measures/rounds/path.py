@@ -1,7 +1,7 @@
 """Where the next round goes: as far towards the targets as the draws in hand can see."""
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.measures.existence import Escape, find_escape
@@ -49,7 +49,7 @@ def damped_step(
     low, high = ODDS
     for _ in range(BISECTIONS):
         odds = (low + high) / 2
-        left = gap * expit(-odds)
+        left = gap * scipy.special.expit(-odds)
         nearer = targets._replace(lower=targets.lower + left, upper=targets.upper + left)
         trial = fit_statement(statement, few, nearer, lam, theta)
         if is_seen(trial, least):
