@@ -21,12 +21,14 @@ from pytensor.graph.traversal import toposort
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor import TensorType
+from pytensor.tensor.math import Prod, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_maxent.batching.arrays import use_arrays
 from pymc_maxent.batching.draws import draw_batch, draws_in_batches
+from pymc_maxent.batching.failures import keep_other_rows
 from pymc_maxent.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
 
 # These graphs run a few times on long arrays, where NumPy is as quick as code
@@ -41,7 +43,7 @@ UNCOMPILED = Mode(
             "local_check_parameter_to_ninf_switch",
         ]
     ),
-).register((out2in(use_arrays), 100))
+).register((out2in(use_arrays, keep_other_rows), 100))
 
 
 class Vectorized:
@@ -107,6 +109,11 @@ def _vectorize(node: Apply, inputs: list[Variable], n: Variable) -> Sequence[Var
         inner = [x if isinstance(x, Constant) else x.type() for x in node.inputs]
         given = {x: new for x, new in zip(inner, inputs, strict=True) if not is_rng(x)}
         return _walk(without_rngs(op.fgraph.bind(inner)), given, n)
+    if isinstance(op, Sum | Prod) and (
+        inputs[0].dtype != node.inputs[0].dtype or not node.inputs[0].ndim
+    ):
+        # Counts may have become floats, and PyTensor cannot batch a scalar's sum over axis 0.
+        op = type(op)(axis=op.axis if node.inputs[0].ndim else None)
     if not is_random and not any(is_batched):
         return op.make_node(*inputs).outputs
     if isinstance(op, RandomVariable) and draws_in_batches(op) and not is_batched[0]:

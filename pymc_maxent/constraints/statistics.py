@@ -110,7 +110,10 @@ def Kurtosis(g: Any, *, given: Any = None, name: str | None = None) -> Statistic
 
 def _level(q: float) -> float:
     if not (isinstance(q, Real) and 0 < q < 1):
-        raise ValueError(f"q must be one number strictly between 0 and 1, not {q!r}.")
+        raise ValueError(
+            f"q must be one number strictly between 0 and 1, not {q!r}. For several levels, "
+            "state a constraint for each."
+        )
     return float(q)
 
 

@@ -13,6 +13,7 @@ from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.diagnostics.features import features_of
 from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.solvers.dual import Array
 
 # Draws that round onto the edge of their support are left out, while they are too few to matter.
@@ -56,6 +57,8 @@ class Density:
     ) -> None:
         reached = set(ancestors(features))
         moving = [rv for rv in model.free_RVs if rv in reached]
+        if atoms := [rv.name for rv in moving if "float" in rv.dtype and has_atoms(rv)]:
+            raise UnusableDrawsError(f"{atoms[0]} has point masses, so it has no density.")
         moving_values = {model.rvs_to_values[rv] for rv in moving}
         factors = [
             pt.as_tensor(factor, allow_xtensor_conversion=True).sum()

@@ -17,7 +17,7 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.batching.vectorize import UNCOMPILED
-from pymc_maxent.measures.prior import IMPROPER
+from pymc_maxent.measures.prior import Prior
 
 FORWARD_DRAWS, LEAST_FORWARD_DRAWS = 4000, 200
 LEAST_WORTH = 200  # of reweighted forward draws, below which NUTS takes over
@@ -85,9 +85,8 @@ def posterior_cloud(
     """Draws from the model with `potentials` in place of its own."""
     log_weight = sum(pt.as_tensor(p, allow_xtensor_conversion=True).sum() for p in potentials)
     needed = set(ancestors([log_weight])).intersection(model.basic_RVs)
-    ops = (getattr(rv.owner.op, "core_op", rv.owner.op) for rv in prior.variables)
-    is_proper = not any(isinstance(op, IMPROPER) for op in ops)
-    if is_proper and not model.observed_RVs and needed <= set(prior.variables):
+    is_enough = not model.observed_RVs and needed <= set(prior.variables)
+    if is_enough and Prior(model, prior.variables, []).can_draw:
         points = prior.constrain(prior.rows)
         function = BatchFunction([log_weight], dict(zip(prior.variables, points, strict=True)))
         log_w = np.nan_to_num(function(len(prior), *points)[0], nan=-1e300, neginf=-1e300)

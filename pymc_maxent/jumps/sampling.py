@@ -78,7 +78,7 @@ def _resampled(idata: xr.DataTree, w: np.ndarray, draws: int) -> xr.DataTree:
                     if key in data and name == "sample_stats"
                 }
             )
-            data = data.drop_vars("draw").isel(draw=index).rename(pick="draw")
+            data = data.as_numpy().drop_vars("draw").isel(draw=index).rename(pick="draw")
             data = data.assign_coords(draw=np.arange(draws))
         idata[name] = xr.DataTree(data)
     return idata

@@ -7,15 +7,12 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model
-from pymc.distributions.continuous import FlatRV, HalfFlatRV
-from pymc.distributions.multivariate import ICARRV
 from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graphs import substitute
-
-IMPROPER = (FlatRV, HalfFlatRV, ICARRV)
+from pymc_maxent.measures.drawable import has_draws, is_confined, is_improper
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,26 @@ class Prior:
 
     @cached_property
     def variables(self) -> list[Variable]:
-        return _upstream(self.model, [*self.expressions, *self.factors])
+        """With any whose transform cuts off part of their prior, which reweights their parents."""
+        known = _upstream(self.model, [*self.expressions, *self.factors])
+        while linked := [
+            rv
+            for rv in self.model.free_RVs
+            if rv not in known
+            and not set(known).isdisjoint(_upstream(self.model, [rv]))
+            and is_confined(self.model, rv)
+        ]:
+            known = _upstream(self.model, known + linked)
+        return known
 
-    @property
-    def improper(self) -> list[Variable]:
-        operations = (getattr(rv.owner.op, "core_op", rv.owner.op) for rv in self.variables)
-        pairs = zip(self.variables, operations, strict=True)
-        return [rv for rv, operation in pairs if isinstance(operation, IMPROPER)]
+    @cached_property
+    def is_confined(self) -> bool:
+        return any(is_confined(self.model, rv) for rv in self.variables)
 
-    @property
+    @cached_property
     def can_draw(self) -> bool:
         """Whether weighted forward draws stand in for it."""
-        return not (self.observed or self.improper)
+        return not self.observed and all(map(has_draws, self.variables)) and not self.is_confined
 
     @property
     def log_weight(self) -> Variable:
@@ -86,7 +91,7 @@ class Prior:
     def require_proper(self) -> None:
         """Refuse an improper variable that no Potential or observation can make proper."""
         held = _upstream(self.model, self.factors)
-        for rv in self.improper:
+        for rv in filter(is_improper, self.variables):
             if rv not in held:
                 raise ConvergenceError(
                     f"{rv.name} has an improper prior, so it cannot be drawn from. Give it a "

@@ -156,13 +156,12 @@ def _before(
         return _values(record, tensors, given, "prior" if is_prior else "posterior")
     potentials = [p for p in model.potentials if record.roles.get(p.name) == "prior"]
     prior = Prior.of(model, tensors, potentials)
+    if prior.can_draw and not prior.potentials:
+        return stack_rows(prior.sampler(tensors)(4 * draws, rng=rng)[1:])
     try:
-        sampler = prior.sampler(tensors)
-    except ConvergenceError:
-        return None
-    if prior.potentials:
         return stack_rows(draw_prior(model, prior.potentials, tensors, draws, rng))
-    return stack_rows(sampler(4 * draws, rng=rng)[1:])
+    except ConvergenceError:  # an improper prior has no picture
+        return None
 
 
 def _after(

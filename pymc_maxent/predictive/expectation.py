@@ -22,8 +22,8 @@ type View = Callable[[TensorVariable], TensorVariable] | None
 
 SUMS = {"add", "sub", "neg", "sum", "join", "makevector", "identity", "viewop", "specifyshape"}
 JOINT = (
-    "it depends on several rows at once, other than by a sum or a mean. Apply the function or the "
-    "comparison to each row first, as in (predictive(y) > 3).mean()"
+    "it is a nonlinear function of several rows at once. Apply the function or the comparison to "
+    "each row first, and then take a sum or a mean, as in (predictive(y) > 3).mean()"
 )
 
 

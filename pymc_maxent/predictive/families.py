@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.moments.means import mean
 from pymc.distributions.transforms import _default_transform
 from pymc.exceptions import UndefinedMomentException
@@ -20,6 +20,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.predictive.special import betainc, gammainc
 
 type Formula = Callable[..., Any]
@@ -223,10 +224,7 @@ class Law:
             raise CannotIntegrate(
                 f"the elements of {self.name!r} are drawn jointly, so only their means are known"
             )
-        parts = ancestors([self.rv], blockers=model_variables(self.rv.owner.inputs))
-        if not self.is_discrete and any(
-            x.owner and isinstance(x.owner.op, DiracDeltaRV) for x in parts
-        ):
+        if not self.is_discrete and has_atoms(self.rv):
             raise CannotIntegrate(f"{self.name!r} mixes a density with a point mass")
 
 

@@ -139,7 +139,8 @@ def extremes(rows: Rows, lam: Array | None = None, least: float = -np.inf) -> Ar
         ends = f.min(axis=0), -f.max(axis=0)
         return np.vstack([x if isinstance(x, np.ndarray) else x.toarray() for x in ends])
 
-    return rows.reduce(summarise, np.minimum) * [[1], [-1]]
+    least_ends: Array = rows.reduce(summarise, np.minimum)
+    return least_ends * [[1], [-1]]
 
 
 def floor_of(rows: Rows, targets: Targets) -> float:
@@ -150,7 +151,7 @@ def floor_of(rows: Rows, targets: Targets) -> float:
             return 0.0
         return block.log_weights.min(where=block.log_weights > -np.inf, initial=np.inf)
 
-    floor = rows.reduce(lightest, np.minimum) - 1.0
+    floor = rows.reduce(lightest, lambda a, b: min(a, b)) - 1.0
     if (noisy := targets.sigma > 0).any():
         low, high = extremes(rows)
         misfit = np.maximum(high - targets.upper, targets.lower - low)[noisy]

@@ -197,7 +197,7 @@ class ConstraintUpdate:
         return pm.to_inference_data(prior=prior, **{"model": model, **(idata_kwargs or {})})
 
     def compute_log_prior(self, idata: xr.DataTree) -> xr.DataTree:
-        """Add the group `log_prior` with the tilt, which `pm.compute_log_prior` leaves out."""
+        """Add the group `log_prior` with the tilt, which PyMC's own function leaves out."""
         return storage.compute_log_prior(self.parts, idata)
 
     def check(self, idata: xr.DataTree) -> CheckReport:

@@ -7,11 +7,13 @@ from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorType, TensorVariable
 
 from pymc_maxent.closed_forms.analytic import Affine, recognise, solve_closed_form, tilt_family
+from pymc_maxent.closed_forms.families import FAMILIES
 from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.distributions.template import map_parameters, one_element
@@ -37,7 +39,7 @@ class OneVariable:
 
     @classmethod
     def of(cls, prior: Prior, statement: Statement) -> "OneVariable | None":
-        if len(prior.variables) > 1 or prior.potentials:
+        if len(prior.variables) > 1 or prior.potentials or prior.is_confined:
             return None
         if not isinstance(prior.variables[0].type, TensorType):
             return None
@@ -50,7 +52,7 @@ class OneVariable:
 
     @cached_property
     def _dist(self) -> TensorVariable:
-        return map_parameters(self.rv, lambda parameter, _: _present(parameter))
+        return map_parameters(self.rv, _present)
 
     @cached_property
     def _is_elementwise(self) -> bool:
@@ -75,7 +77,8 @@ class OneVariable:
 
     @cached_property
     def _affine(self) -> Affine | None:
-        is_one = self.rv.ndim == self.rv.owner.op.ndim_supp
+        op = self.rv.owner.op
+        is_one = self.rv.ndim == op.ndim_supp and op.name in FAMILIES
         return recognise(self._problem) if is_one else None
 
     def solve(self) -> Solution:
@@ -134,7 +137,8 @@ class OneVariable:
             return substitute(features, {self.rv: x})
 
         multipliers = [lam[block.rows].reshape(block.shape) for block in self.statement.blocks]
-        dist = Tilted.dist(self._dist, f, multipliers, shape=self.shape or None)
+        prior = change_dist_size(self._dist, self.shape) if self.shape else self._dist
+        dist = Tilted.dist(prior, f, multipliers, shape=self.shape or None)
         return dist, float(dist.owner.op.log_z(*dist.owner.inputs[2:], shape=self.shape).sum())
 
     def uses(self, data: set[SharedVariable]) -> bool:
@@ -142,8 +146,12 @@ class OneVariable:
         return not data.isdisjoint(ancestors(self.statement.expressions))
 
 
-def _present(value: Variable) -> Variable:
-    return pt.constant(evaluate([value])[0], dtype=value.dtype)
+def _present(value: Variable, core_ndim: int = 0) -> Variable:
+    """A constant, without the leading axes that were added only to broadcast it."""
+    (data,) = evaluate([value])
+    while data.ndim > core_ndim and len(data) == 1:
+        data = data[0]
+    return pt.constant(data, dtype=value.dtype)
 
 
 def _standalone(

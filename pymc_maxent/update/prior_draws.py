@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from pymc import Model
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.batching import BatchFunction
+from pymc_maxent.measures.drawable import has_draws, is_confined
 from pymc_maxent.measures.forward import FIRST_DRAWS, MAX_WORK
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.rounds.independent import draw_by_chains
@@ -24,7 +25,13 @@ def draw_prior(
     rng: np.random.Generator,
 ) -> list[np.ndarray]:
     """Draw the variables that `potentials` touch, and then the rest forward from those."""
-    prior = Prior(model, [], potentials)
+    upstream = set(ancestors(outputs))
+    untrusted = [
+        rv
+        for rv in model.free_RVs
+        if rv in upstream and (is_confined(model, rv) or not has_draws(rv))
+    ]
+    prior = Prior(model, untrusted, potentials)
     values = _resample(prior, draws, rng) if prior.can_draw else None
     if values is None:
         values = draw_by_chains(prior, draws, rng)

@@ -53,11 +53,12 @@ def test_plain_nuts_crosses_the_edge_of_a_rare_event(jump, on_sum, least):
 
 
 def test_several_quantiles_of_a_maxent_variable():
+    stated = [(1, 0.05), (4, 0.5), (8, 0.8)]
     with pm.Model():
-        MaxEnt("x", pm.Gamma.dist(2, 1), lambda x: [Quantile(x, [0.05, 0.5, 0.8]) == [1, 4, 8]])
+        MaxEnt("x", pm.Gamma.dist(2, 1), lambda x: [Quantile(x, q) == v for v, q in stated])
         x = pm.sample(**QUIET).posterior["x"]
     cdf = stats.gamma(2).cdf
-    for value, chance in [(1, 0.05), (4, 0.5), (8, 0.8)]:
+    for value, chance in stated:
         assert_mean(x < value, chance)
     assert_mean(x < 2, 0.05 + 0.45 * (cdf(2) - cdf(1)) / (cdf(4) - cdf(1)))
 

@@ -1,0 +1,86 @@
+"""Which variables' forward draws do not follow the density that `pm.sample` gives them."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc import Model, logp
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+from pytensor.tensor import TensorType
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from pymc_maxent.batching import BatchFunction
+
+PROBES = np.outer([-1, 1], np.geomspace(1e-9, 1e9, 181)).ravel()
+
+
+def is_improper(rv: Variable) -> bool:
+    return isinstance(getattr(rv.owner.op, "core_op", rv.owner.op), FlatRV | HalfFlatRV | ICARRV)
+
+
+def has_draws(rv: Variable) -> bool:
+    """False for an improper prior, or a `CustomDist` with only a logp."""
+    if type(rv.owner.op).__module__.startswith("pytensor.tensor.random"):
+        return True
+    if isinstance(rv.owner.op, CARRV):  # PyMC's draws have another covariance than its logp
+        return False
+    try:
+        BatchFunction([rv])
+    except NotImplementedError:
+        return False
+    return True
+
+
+def has_atoms(rv: Variable) -> bool:
+    """Whether it is censored or has a hurdle, so that its logp mixes masses with a density."""
+    op = rv.owner.op
+    parts = [
+        x
+        for x in rv.owner.inputs
+        if x.owner
+        and not x.name
+        and isinstance(x.owner.op, RNGConsumerOp)
+        and isinstance(x.type, TensorType)
+    ]
+    parts += [op.prior(*rv.owner.inputs)] if hasattr(op, "family") else []
+    return isinstance(op, CensoredRV | DiracDeltaRV) or any(map(has_atoms, parts))
+
+
+def is_confined(model: Model, rv: Variable) -> bool:
+    """Whether the user's transform rules out values of the prior, as `ordered` does."""
+    transform = model.rvs_to_transforms[rv]
+    while getattr(transform, "name", None) == "jumps":  # a bijection on top of its base
+        transform = transform.base
+    if getattr(transform, "name", "unchanged") == "unchanged" or _is_default(rv, transform):
+        return False
+    candidates = [(rv, np.array(True))]
+    point = pt.scalar(dtype=rv.dtype)
+    if isinstance(rv.type, TensorType) and getattr(transform, "ndim_supp", 1) == 0:
+        x = pt.full(rv.shape, point)
+        candidates.append((x, (logp(rv, x, warn_rvs=False) > -np.inf).all()))
+    lost = [is_possible & _is_lost(x, rv, transform) for x, is_possible in candidates]
+    points = PROBES.astype(rv.dtype)
+    try:
+        function = BatchFunction(lost, {point: points})
+    except NotImplementedError:  # there are no draws to mistrust
+        return is_improper(rv)
+    return bool(np.any(function(len(points), points, rng=np.random.default_rng(0))))
+
+
+def _is_default(rv: Variable, transform: Transform) -> bool:
+    default = _default_transform(rv.owner.op, rv)
+    return type(default) is type(transform) and transform.name != "interval"
+
+
+def _is_lost(x: Variable, rv: Variable, transform: Transform) -> Variable:
+    """Whether no unconstrained value leads to x."""
+    u = transform.forward(x, *rv.owner.inputs)
+    x, u, back = (
+        pt.as_tensor(value, allow_xtensor_conversion=True)
+        for value in (x, u, transform.backward(u, *rv.owner.inputs))
+    )
+    return pt.isnan(u).any() | (abs(back - x) > 1e-3 * abs(x).max() + 1e-3).any()

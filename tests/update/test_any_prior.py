@@ -1,0 +1,67 @@
+"""Priors that are built unlike the usual ones, against plain draws or a closed form."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pymc.distributions import transforms
+from scipy import optimize, special, stats
+
+from pymc_maxent import ConstraintUpdate, E
+from pymc_maxent.measures.prior import Prior
+
+QUIET = {"random_seed": 1, "progressbar": False}
+COV = np.eye(2) + 0.3
+PRIORS = {
+    "zero sum": lambda: pm.ZeroSumNormal("x", shape=3),
+    "random walk": lambda: pm.GaussianRandomWalk("x", init_dist=pm.Normal.dist(), steps=1),
+    "counts": lambda: pm.Multinomial("x", 4, [0.2, 0.3, 0.5])[:2],
+    "symbolic array": lambda: pm.Weibull("x", 1.5, 1, shape=2),
+    "mixture array": lambda: pm.NormalMixture("x", [0.3, 0.7], [1.5, 0], 1, shape=2),
+    "censored": lambda: pm.Censored("x", pm.Normal.dist(), 0, 2, shape=2),
+    "factorised": lambda: pm.KroneckerNormal(
+        "x", np.zeros(4), covs=[pm.Gamma("s", 9, 9) * COV, COV]
+    )[:2],
+}
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_multipliers_and_draws_agree_with_plain_draws(name):
+    with pm.Model() as model:
+        g = pm.Deterministic("g", pt.tanh(PRIORS[name]()[:2] / 2) * [1, -2])
+    f = pm.draw(g, 4000, random_seed=1, mode="FAST_COMPILE")
+    lam = np.array([0.3, -0.3]) / f.std(axis=0)
+    target = special.softmax(-f @ lam) @ f
+    update = ConstraintUpdate(model, E(g) == target, **QUIET)
+    np.testing.assert_allclose((update.solution.lam - lam) * f.std(axis=0), 0, atol=0.1)
+    draws = update.sample_prior_predictive(2000, random_seed=1)
+    assert update.check(draws).ok
+    np.testing.assert_allclose(draws.prior["g"].mean("draw")[0], target, atol=0.1 * f.std())
+
+
+def test_a_transform_that_rules_values_out_is_part_of_the_prior():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2, transform=transforms.ordered, initval=[-1, 1])
+    update = ConstraintUpdate(model, E(x[1] - x[0]) == 1.5, **QUIET)
+    lam = optimize.brentq(
+        lambda lam: stats.truncnorm.mean(lam * 2**0.5, np.inf, -2 * lam, 2**0.5) - 1.5, -2, 2
+    )
+    assert update.solution.lam == pytest.approx([lam], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("make", "can_draw"),
+    [
+        (lambda: pm.Uniform("x", 0, pm.Gamma("top", 2, 1)), True),
+        (lambda: pm.Beta("x", 2, 2, default_transform=transforms.Interval(0, 1)), True),
+        (lambda: pm.Gamma("x", 2, 1, default_transform=None), True),
+        (lambda: pm.Normal("x", 9, 1, transform=transforms.log), False),
+        (lambda: pm.Uniform("x", 0, 2, default_transform=transforms.Interval(0, 1)), False),
+        (lambda: pm.CustomDist("x", logp=lambda x: -(x**4)), False),
+        (lambda: pm.CAR("x", np.zeros(2), 1 - np.eye(2), 0.5, 1), False),
+    ],
+)
+def test_forward_draws_are_used_only_where_they_follow_the_density(make, can_draw):
+    with pm.Model() as model:
+        x = make()
+    assert Prior(model, [x], []).can_draw == can_draw
