@@ -7,8 +7,10 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import get_mode
-from pytensor.graph import Constant, Variable
+from pytensor.graph import Constant, Variable, ancestors
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
 
 
 def substitute(outputs: Sequence[Variable], new: Mapping[Variable, Variable]) -> list[Variable]:
@@ -20,10 +22,22 @@ def substitute(outputs: Sequence[Variable], new: Mapping[Variable, Variable]) ->
     mapped = dict(new)
     for node in toposort(outputs, blockers=list(new)):
         if any(variable in mapped for variable in node.inputs):
-            copy = node.clone_with_new_inputs([mapped.get(x, x) for x in node.inputs])
+            inputs = [mapped.get(x, x) for x in node.inputs]
+            # A double may stand in for a single, and then widens what follows.
+            copy = node.clone_with_new_inputs(inputs, _dtypes(inputs) == _dtypes(node.inputs))
             for output, copied in zip(node.outputs, copy.outputs, strict=True):
                 mapped.setdefault(output, copied)
     return [mapped.get(output, output) for output in outputs]
+
+
+def _dtypes(variables: Sequence[Variable]) -> list[str | None]:
+    return [getattr(variable.type, "dtype", None) for variable in variables]
+
+
+def depends_on_chance(outputs: Sequence[Variable]) -> bool:
+    """Whether values depend on a generator. A mixture's logp holds one for its shape alone."""
+    shapes = [v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
+    return any(isinstance(v.type, RandomType) for v in ancestors(outputs, blockers=shapes))
 
 
 def evaluate(outputs: Sequence[Variable]) -> list[np.ndarray]:

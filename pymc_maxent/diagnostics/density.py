@@ -7,12 +7,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pymc import Model
 from pytensor.graph import Variable, ancestors
-from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.diagnostics.features import features_of
-from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.graphs import depends_on_chance, shapes_of, substitute
 from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.solvers.dual import Array
 
@@ -67,7 +66,7 @@ class Density:
         ]
         outputs = [sum(factors, pt.constant(0.0)), *model.replace_rvs_by_values(list(features))]
         upstream = set(ancestors(outputs))
-        if _is_random(outputs):
+        if depends_on_chance(outputs):
             raise UnusableDrawsError(
                 "The density or the features are random given the model's variables, as with "
                 "Minibatch or a simulated observation."
@@ -121,12 +120,6 @@ def _log_densities(model: Model, terms: Sequence[Variable]) -> list[Variable]:
         return model.logp(list(terms), sum=False)
     except NotImplementedError as error:
         raise UnusableDrawsError(f"The model has no log density: {error}") from None
-
-
-def _is_random(outputs: Sequence[Variable]) -> bool:
-    """Whether values depend on a generator. A mixture's logp holds one for its shape alone."""
-    shapes = [v for v in ancestors(outputs) if v.owner and "Shape" in type(v.owner.op).__name__[:5]]
-    return any(isinstance(v.type, RandomType) for v in ancestors(outputs, blockers=shapes))
 
 
 def _unconstrained(model: Model, rvs: list[Variable], group: xr.DataTree) -> list[np.ndarray]:

@@ -8,14 +8,14 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.batching.function import lower_dims
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import evaluate, shapes_of, substitute
+from pymc_maxent.graphs import depends_on_chance, evaluate, shapes_of, substitute
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.solvers.dual import Array
 
@@ -57,10 +57,10 @@ class Space:
         graphs = [*model.logp(sources, sum=False), *model.replace_rvs_by_values(prior.expressions)]
         graphs = lower_dims(graphs, dict(zip(self.values, self.inputs, strict=True)))
         self.terms, self.expressions = graphs[: len(sources)], graphs[len(sources) :]
-        if any("Minibatch" in type(v.owner.op).__name__ for v in ancestors(graphs) if v.owner):
+        if prior.observed and depends_on_chance(graphs):
             raise ValueError(
-                "pm.Minibatch makes the model's density random, so it has no one posterior to "
-                "update. Give the model all of its data."
+                "pm.Minibatch and pm.Simulator make the model's density random, so it has no one "
+                'posterior to update. Give it all of its data and a likelihood, or use on="prior".'
             )
 
     def split(self, position: Array) -> list[np.ndarray]:

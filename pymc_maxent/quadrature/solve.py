@@ -90,15 +90,17 @@ def solve(
 
 
 def solve_standalone(problem: Standalone, solver: str = "newton") -> ExactSolution:
-    statement = problem.statement
-    survey = survey_of(problem, statement.expressions)
+    survey = survey_of(problem, problem.statement.expressions)
+    return ExactSolution(**vars(solve_survey(survey, problem.statement, solver)), problem=problem)
+
+
+def solve_survey(survey: Survey, statement: Statement, solver: str = "newton") -> Solution:
     survey.require_usable(statement)
     with np.errstate(all="ignore"):
         exact = solve_line(survey, statement)
         if solver != "newton":
             exact = _solved_again(exact, statement, solver)
-        solution = summarise(survey, statement, exact)
-    return ExactSolution(**vars(solution), problem=problem)
+        return summarise(survey, statement, exact)
 
 
 def _solved_again(exact: Exact, statement: Statement, solver: str) -> Exact:

@@ -13,6 +13,7 @@ type Array = NDArray[np.float64]
 
 # A feature is usually a few operations away from its inputs, each rounding once.
 ROUNDINGS = 8
+CACHED_CELLS = 2**16
 EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -81,10 +82,13 @@ def tilt_nodes(nodes: Nodes, lam: Array) -> tuple[float, Array]:
 
 def node_moments(nodes: Nodes, weights: Array) -> tuple[Array, Array]:
     """Return ⟨f⟩ and Cov(f): minus the gradient of log Z, and its Hessian."""
-    mean = np.dot(nodes.f, weights)
-    spread = nodes.f - mean[:, None]
-    spread *= np.sqrt(weights)
-    return mean, np.dot(spread, spread.T)
+    mean, cov = np.dot(nodes.f, weights), np.zeros((len(nodes.f), len(nodes.f)))
+    length = max(2048, CACHED_CELLS // len(mean))
+    for start in range(0, len(weights), length):
+        spread = nodes.f[:, start : start + length] - mean[:, None]
+        spread *= np.sqrt(weights[start : start + length])
+        cov += np.dot(spread, spread.T)
+    return mean, cov
 
 
 def centre(nodes: Nodes, targets: Targets) -> tuple[Nodes, Targets, Array]:

@@ -1,10 +1,10 @@
 """Safeguarded Newton on the dual, for any measure that gives log Z and two moments."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from pymc_maxent.solvers.dual import (
     Array,
@@ -48,12 +48,14 @@ def whiten(hessian: Array, gradient: Array, side: Array, rounding: Array) -> Arr
     rows = np.flatnonzero(side)
     if len(rows) >= MANY_FEATURES:
         block = np.ix_(rows, rows)
-        root, failed = scipy.linalg.lapack.dpotrf(hessian[block], lower=True, clean=True)
         floor = 1e-9 * np.diag(hessian)[rows] + 1e6 * rounding[rows] ** 2
-        if not failed and np.all(np.diag(root) ** 2 > floor + 1e-20 * gradient[rows] ** 2):
-            whitener = np.zeros_like(hessian)
-            whitener[block] = scipy.linalg.lapack.dtrtri(root, lower=True)[0]
-            return whitener
+        # Not SciPy's LAPACK, whose threads would fight those of NumPy's.
+        with suppress(np.linalg.LinAlgError):
+            root = np.linalg.cholesky(hessian[block])
+            if np.all(np.diag(root) ** 2 > floor + 1e-20 * gradient[rows] ** 2):
+                whitener = np.zeros_like(hessian)
+                whitener[block] = np.linalg.inv(root.T).T
+                return whitener
     return gram_schmidt(hessian, gradient, side, rounding)
 
 

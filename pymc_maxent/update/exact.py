@@ -1,12 +1,13 @@
 """The exact route: constraints on one variable whose parameters are fixed."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc import logp
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
@@ -21,13 +22,13 @@ from pymc_maxent.distributions.tilted import Tilted
 from pymc_maxent.errors import MaxEntError
 from pymc_maxent.graphs import evaluate, shapes_of, substitute
 from pymc_maxent.measures.prior import Prior
-from pymc_maxent.measures.standalone import Standalone
-from pymc_maxent.quadrature.solve import solve_standalone
+from pymc_maxent.measures.standalone import Standalone, require_fixed_parameters
+from pymc_maxent.quadrature.line import Line
+from pymc_maxent.quadrature.solve import is_normalised, solve_standalone, solve_survey
+from pymc_maxent.quadrature.survey import Survey
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update.groups import joined
-
-MAX_ELEMENTS = 200  # each takes a quadrature of its own
 
 
 class OneVariable:
@@ -60,7 +61,6 @@ class OneVariable:
         return (
             self.rv.owner.op.ndim_supp == 0
             and self.rv.ndim > 0
-            and prod(self.shape) <= MAX_ELEMENTS
             and all(block.shape == self.shape for block in self.statement.blocks)
             and all(
                 one_element(expression, self.rv, lambda v: v, scalar) is not None
@@ -70,10 +70,17 @@ class OneVariable:
 
     @cached_property
     def _problem(self) -> Standalone:
-        def rewritten(x: Variable, expression: Variable) -> Variable:
-            return substitute([expression], {self.rv: x.astype(self.rv.dtype) if x.ndim else x})[0]
+        def constraints(x: Variable) -> list[Constraint]:
+            new = {self.rv: x.astype(self.rv.dtype) if x.ndim else x}
+            statistics = (c.statistic for c in self.statement.constraints)
+            return [
+                Constraint(replace(s, arguments=tuple(substitute(s.tensors, new))))
+                for s in statistics
+            ]
 
-        return _standalone(self._dist, self.statement, rewritten, self.rv.name)
+        problem = Standalone(self._dist, constraints, self.rv.name)
+        problem.statement = replace(self.statement, constraints=problem.statement.constraints)
+        return problem
 
     @cached_property
     def _affine(self) -> Affine | None:
@@ -83,8 +90,7 @@ class OneVariable:
 
     def solve(self) -> Solution:
         if self._is_elementwise:
-            places = enumerate(np.ndindex(self.shape))
-            return joined(self.statement, [self._solve_element(*place) for place in places])
+            return joined(self.statement, list(self._solve_elements()))
         if self._affine is not None:
             try:
                 return solve_closed_form(self._affine, self.statement).solution
@@ -94,32 +100,44 @@ class OneVariable:
                 # Quadrature tells better why a scalar has no answer.
         return solve_standalone(self._problem)
 
-    def _solve_element(self, index: int, at: tuple) -> tuple[np.ndarray, np.ndarray, Solution]:
+    def _solve_elements(self) -> Iterator[tuple[np.ndarray, np.ndarray, Solution]]:
+        """Each element's rows, entries of θ and solution. All share one graph."""
         whole, size = self.statement, prod(self.shape)
-        rows = np.arange(index, len(whole.labels), size)
+        line, columns = self._element_line()
+        for index, at in enumerate(np.ndindex(self.shape)):
+            if columns or not index:
+                with np.errstate(all="ignore"):
+                    survey = Survey(line.at([column[at] for column in columns]), self.rv.name)
+            rows = np.arange(index, len(whole.labels), size)
+            own = Statement(
+                whole.constraints,
+                [[()] * len(shapes) for shapes in whole.argument_shapes],
+                [whole.labels[j] for j in rows],
+                *(column[rows] for column in (whole.lower, whole.upper, whole.sigma)),
+            )
+            entries = np.arange(index, whole.blocks[-1].nuisance.stop, size)
+            yield rows, entries, solve_survey(survey, own)
 
-        def pick(value: Variable, core_ndim: int = 0) -> Variable:
-            (data,) = evaluate([value])
-            core = data.shape[data.ndim - core_ndim :]
-            return pt.constant(np.broadcast_to(data, self.shape + core)[at], dtype=value.dtype)
+    def _element_line(self) -> tuple[Line, list[np.ndarray]]:
+        """One element's line, and the values that its parameters take for every element."""
+        columns = {}
 
-        own = Statement(
-            whole.constraints,
-            [[()] * len(shapes) for shapes in whole.argument_shapes],
-            [whole.labels[j] for j in rows],
-            *(column[rows] for column in (whole.lower, whole.upper, whole.sigma)),
-        )
-        problem = _standalone(
-            map_parameters(self._dist, pick),
-            own,
-            lambda x, expression: one_element(expression, self.rv, pick, x),
-            f"{self.rv.name}{list(at)}",
-        )
-        return (
-            rows,
-            np.arange(index, whole.blocks[-1].nuisance.stop, size),
-            solve_standalone(problem),
-        )
+        def lift(value: Variable, core_ndim: int = 0) -> Variable:
+            constant = _present(value, core_ndim)
+            if constant.ndim <= core_ndim:
+                return constant
+            core = constant.data.shape[constant.ndim - core_ndim :]
+            parameter = pt.tensor(dtype=value.dtype, shape=core)
+            columns[parameter] = np.broadcast_to(constant.data, self.shape + core)
+            return parameter
+
+        require_fixed_parameters(self._dist)
+        x = pt.scalar(dtype="float64" if "float" in self.rv.dtype else self.rv.dtype)
+        prior = map_parameters(self._dist, lift)
+        expressions = [one_element(e, self.rv, lift, x) for e in self.statement.expressions]
+        log_prior = logp(prior, x, warn_rvs=False)
+        line = Line.of(x, log_prior, expressions, is_normalised(prior), list(columns))
+        return line, list(columns.values())
 
     def closed_form(self, lam: Array) -> TensorVariable | None:
         affine = self._affine
@@ -152,21 +170,3 @@ def _present(value: Variable, core_ndim: int = 0) -> Variable:
     while data.ndim > core_ndim and len(data) == 1:
         data = data[0]
     return pt.constant(data, dtype=value.dtype)
-
-
-def _standalone(
-    dist: TensorVariable, statement: Statement, rewrite: Callable, name: str
-) -> Standalone:
-    """The problem of `dist` under a statement whose expressions `rewrite(x, ·)` ties to it."""
-
-    def constraints(x: Variable) -> list[Constraint]:
-        return [
-            Constraint(
-                replace(c.statistic, arguments=tuple(rewrite(x, t) for t in c.statistic.tensors))
-            )
-            for c in statement.constraints
-        ]
-
-    problem = Standalone(dist, constraints, name)
-    problem.statement = replace(statement, constraints=problem.statement.constraints)
-    return problem
