@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import graph_replace
 from pytensor.tensor.optimize import root
 from scipy import integrate, optimize, stats
 from scipy.stats.sampling import NumericalInversePolynomial
@@ -36,8 +37,7 @@ def model_with(lam_by, observations=100):
         if lam_by == "root":
             lam = pt.vector(shape=(2,))
             residual = f @ pt.special.softmax(log_weights - lam @ f) - target
-            lam = pt.as_tensor(root(residual, lam)[0]), lam
-            lam = pm.pytensorf.graph_replace(lam[0], {lam[1]: pt.zeros(2)})
+            lam = graph_replace(root(residual, lam)[0], {lam: pt.zeros(2)})
         log_z = pt.logsumexp(log_weights - lam @ f)
         pm.Potential("y", (WEIBULL.logpdf(y) - lam @ np.array([y, np.log(y)]) - log_z).sum())
     return model

@@ -83,7 +83,7 @@ def tilt_nodes(nodes: Nodes, lam: Array) -> tuple[float, Array]:
 def node_moments(nodes: Nodes, weights: Array) -> tuple[Array, Array]:
     """Return ⟨f⟩ and Cov(f): minus the gradient of log Z, and its Hessian."""
     mean, cov = np.dot(nodes.f, weights), np.zeros((len(nodes.f), len(nodes.f)))
-    length = max(2048, CACHED_CELLS // len(mean))
+    length = max(2048, CACHED_CELLS // (1 + len(mean)))
     for start in range(0, len(weights), length):
         spread = nodes.f[:, start : start + length] - mean[:, None]
         spread *= np.sqrt(weights[start : start + length])
