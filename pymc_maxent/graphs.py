@@ -34,6 +34,15 @@ def _dtypes(variables: Sequence[Variable]) -> list[str | None]:
     return [getattr(variable.type, "dtype", None) for variable in variables]
 
 
+def is_constant(*variables: Variable) -> bool:
+    return all(v.owner or isinstance(v, Constant) for v in ancestors(variables))
+
+
+def is_random(variable: Variable) -> bool:
+    has_rng = variable.owner and any(isinstance(x.type, RandomType) for x in variable.owner.inputs)
+    return bool(has_rng) and not isinstance(variable.type, RandomType)
+
+
 def depends_on_chance(outputs: Sequence[Variable]) -> bool:
     """Whether values depend on a generator. A mixture's logp holds one for its shape alone."""
     shapes = [v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]

@@ -14,7 +14,6 @@ from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Constant, Variable
-from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import out2in
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
@@ -30,6 +29,7 @@ from pymc_maxent.batching.arrays import use_arrays
 from pymc_maxent.batching.draws import draw_batch, draws_in_batches
 from pymc_maxent.batching.failures import keep_other_rows
 from pymc_maxent.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
+from pymc_maxent.internals import vectorize_node
 
 # These graphs run a few times on long arrays, where NumPy is as quick as code
 # that takes seconds to compile.
@@ -126,7 +126,7 @@ def _vectorize(node: Apply, inputs: list[Variable], n: Variable) -> Sequence[Var
         return [inputs[0].shape[1:] if isinstance(op, Shape) else inputs[0].shape[op.i + 1]]
     if isinstance(op, Subtensor | AdvancedSubtensor) and _indexes_by_batch(node, is_batched):
         return [_gather(node, inputs, n)]
-    result = _vectorize_node(op, node, *inputs)
+    result = vectorize_node(op, node, *inputs)
     return result.outputs if isinstance(result, Apply) else result
 
 

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.kinds import MEAN, Kind, difference
 from pymc_maxent.constraints.printing import describe_number
+from pymc_maxent.internals import register_as_tensor
 
 STATISTIC_ON_THE_LEFT = "Put E(...) or P(...) on the left of the comparison: E(x) <= target."
 
@@ -93,7 +94,7 @@ class Statistic:
         return self.name
 
 
-@pt._as_tensor_variable.register(Statistic)
+@register_as_tensor(Statistic)
 def _refuse_as_tensor(*args: Any, **kwargs: Any) -> NoReturn:
     raise TypeError(STATISTIC_ON_THE_LEFT)
 

@@ -13,9 +13,8 @@ from pytensor.tensor import TensorVariable
 from pymc_maxent.closed_forms.analytic import Affine, analytic, recognise
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.statistics import E
-from pymc_maxent.distributions.template import is_constant
 from pymc_maxent.errors import NotNormalizableError
-from pymc_maxent.graphs import as_tensor, evaluate, shapes_of, substitute
+from pymc_maxent.graphs import as_tensor, evaluate, is_constant, shapes_of, substitute
 from pymc_maxent.measures.standalone import Standalone, trace
 
 UNSUPPORTED = (

@@ -7,11 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
 from pytensor.graph import Apply, Variable
-from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.distributions.family import LOCK, Family
 from pymc_maxent.errors import MaxEntError
+from pymc_maxent.internals import vectorize_node
 from pymc_maxent.solvers.backends import LazyBackends
 from pymc_maxent.solvers.dual import Array
 
@@ -103,6 +103,6 @@ class Tabulate(LazyBackends):
         return [grad_not_implemented(self, i, value) for i, value in enumerate(inputs)]
 
 
-@_vectorize_node.register(Tabulate)
+@vectorize_node.register(Tabulate)
 def _vectorize_tabulate(op: Tabulate, node: Apply, packed: Variable, values: Variable) -> Apply:
     return op.make_node(packed, values)

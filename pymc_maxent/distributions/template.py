@@ -6,21 +6,17 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph import Constant, Variable, ancestors
+from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_maxent.graphs import as_tensor, evaluate, shapes_of, substitute
+from pymc_maxent.graphs import as_tensor, evaluate, is_constant, shapes_of, substitute
+from pymc_maxent.internals import MixtureOp, distribution_name
 
 type Mapper = Callable[[TensorVariable, int], TensorVariable]
-
-
-def is_constant(*variables: Variable) -> bool:
-    return all(v.owner or isinstance(v, Constant) for v in ancestors(variables))
 
 
 def map_parameters(rv: TensorVariable, mapper: Mapper, mixed: int = 0) -> TensorVariable:
@@ -30,7 +26,7 @@ def map_parameters(rv: TensorVariable, mapper: Mapper, mixed: int = 0) -> Tensor
     """
     op, inputs, extra = rv.owner.op, rv.owner.inputs, int(mixed > 0)
     size = (mixed,) if mixed else None
-    if isinstance(op, _BaseMixtureRV):
+    if isinstance(op, MixtureOp):
         _, weights, *parts = inputs
         count = shapes_of([weights])[0][-1] if len(parts) == 1 else 0
         return op.rv_op(mapper(weights, 1), *(map_parameters(x, mapper, count) for x in parts))
@@ -48,7 +44,7 @@ def map_parameters(rv: TensorVariable, mapper: Mapper, mixed: int = 0) -> Tensor
         return op.rebuild_rv(*parameters, size=size)
     if rv.ndim > extra:
         raise NotImplementedError(
-            f"A batched {op._print_name[0]} cannot be a prior here. Give it scalar parameters, "
+            f"A batched {distribution_name(op)} cannot be a prior here. Give it scalar parameters, "
             "and pass the shape to MaxEnt or Tilted."
         )
     mapped = [mapper(x, x.ndim) if isinstance(x.type, TensorType) else x for x in inputs]

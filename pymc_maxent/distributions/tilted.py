@@ -29,14 +29,11 @@ from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statistics import E
 from pymc_maxent.distributions.family import Family
 from pymc_maxent.distributions.multivariate import maxent_multivariate, tilted_multivariate
-from pymc_maxent.distributions.template import (
-    Lifter,
-    is_constant,
-    map_parameters,
-)
+from pymc_maxent.distributions.template import Lifter, map_parameters
 from pymc_maxent.distributions.variable import Recipe, TiltedRV, make_variable
 from pymc_maxent.errors import MaxEntError
-from pymc_maxent.graphs import as_tensor, evaluate, shapes_of, substitute
+from pymc_maxent.graphs import as_tensor, evaluate, is_constant, shapes_of, substitute
+from pymc_maxent.internals import distribution_name
 from pymc_maxent.measures.standalone import require_distribution, require_fixed_parameters, trace
 from pymc_maxent.quadrature.solve import is_normalised, solve
 
@@ -249,7 +246,7 @@ def _build(
     family.example = _example(family, values)
 
     shown = [describe(p) for p in core.owner.inputs[2:] if getattr(p, "ndim", 1) == 0]
-    text = f"{core.owner.op._print_name[0]}({', '.join(shown)}) | {detail}"
+    text = f"{distribution_name(core.owner.op)}({', '.join(shown)}) | {detail}"
     if size is None and prior.ndim:
         leading = (v[(..., *(0,) * p.ndim)] for v, p in zip(values, inputs, strict=True))
         size = pt.broadcast_shape(pt.empty(shapes_of([prior])[0]), *leading)

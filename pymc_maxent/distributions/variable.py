@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, _support_point, support_point
+from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.distributions.shape_utils import maybe_resize, rv_size_is_none
-from pymc.distributions.transforms import _default_transform
-from pymc.logprob.abstract import _icdf, _logccdf, _logcdf, _logprob
 from pymc.logprob.transforms import IntervalTransform, Transform
 from pymc.pytensorf import normalize_rng_param
 from pytensor.gradient import disconnected_grad
@@ -20,9 +18,19 @@ from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_maxent.distributions.family import Family
 from pymc_maxent.distributions.ops import Normalise, Tabulate
-from pymc_maxent.distributions.template import is_constant, map_parameters
+from pymc_maxent.distributions.template import map_parameters
 from pymc_maxent.errors import MaxEntError
-from pymc_maxent.graphs import evaluate, substitute
+from pymc_maxent.graphs import evaluate, is_constant, substitute
+from pymc_maxent.internals import (
+    default_transform,
+    distribution_name,
+    op_logp,
+    register_icdf,
+    register_logccdf,
+    register_logcdf,
+    register_support_point,
+    set_distribution_name,
+)
 from pymc_maxent.jumps import jump_transform
 
 NO_SOLUTION = CheckAndRaise(MaxEntError, "A tilted variable has no solution at these parameters.")
@@ -123,8 +131,9 @@ class TiltedRV(SymbolicRandomVariable):
 
     def __init__(self, *args: Any, recipe: Recipe, **kwargs: Any) -> None:
         self.recipe, self.family = recipe, recipe.family
-        name = recipe.prior.owner.op._print_name[0]
-        self._print_name = (
+        name = distribution_name(recipe.prior.owner.op)
+        set_distribution_name(
+            self,
             f"{recipe.title}[{recipe.detail}]",
             rf"\operatorname{{{recipe.title}}}_{{\operatorname{{{name}}}}}",
         )
@@ -185,33 +194,33 @@ def make_variable(
     return op(rng, size, *parameters)
 
 
-@_logprob.register(TiltedRV)
+@op_logp.register(TiltedRV)
 def _tilted_logp(
     op: TiltedRV, values: list, rng: Any, size: Any, *parameters: Any, **_: Any
 ) -> Any:
     return maybe_resize(op.recipe.density(values[0], parameters), size)
 
 
-@_logcdf.register(TiltedRV)
+@register_logcdf(TiltedRV)
 def _tilted_logcdf(
     op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any
 ) -> Any:
     return maybe_resize(op.recipe.log_tail(False, value, parameters), size)
 
 
-@_logccdf.register(TiltedRV)
+@register_logccdf(TiltedRV)
 def _tilted_logccdf(
     op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any
 ) -> Any:
     return maybe_resize(op.recipe.log_tail(True, value, parameters), size)
 
 
-@_icdf.register(TiltedRV)
+@register_icdf(TiltedRV)
 def _tilted_icdf(op: TiltedRV, value: Any, rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     return maybe_resize(op.recipe.icdf(value, parameters), size)
 
 
-@_support_point.register(TiltedRV)
+@register_support_point(TiltedRV)
 def _tilted_median(op: TiltedRV, rv: Any, rng: Any, size: Any, *parameters: Any) -> TensorVariable:
     # Off the very middle, where a stated median would put it on a jump.
     point = op.recipe.tabulate("icdf", pt.constant(0.49, dtype="float64"), parameters)
@@ -220,12 +229,12 @@ def _tilted_median(op: TiltedRV, rv: Any, rng: Any, size: Any, *parameters: Any)
     return point if rv_size_is_none(size) else pt.full(size, point)
 
 
-@_default_transform.register(TiltedRV)
+@default_transform.register(TiltedRV)
 def _tilted_transform(op: TiltedRV, rv: TensorVariable) -> Transform | None:
     if op.family.line.is_discrete:
         return None
     prior = op.prior(*rv.owner.inputs)
-    base = _default_transform(prior.owner.op, prior)
+    base = default_transform(prior.owner.op, prior)
     if isinstance(base, IntervalTransform):  # it reads its bounds from the prior's own inputs
         bounds_of = base.args_fn
         base = IntervalTransform(lambda *inputs: bounds_of(*op.prior(*inputs).owner.inputs))

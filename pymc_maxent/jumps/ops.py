@@ -6,9 +6,9 @@ from typing import Any
 from pytensor.compile import optdb
 from pytensor.gradient import disconnected_type, grad_undefined
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
-from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import out2in
 
+from pymc_maxent.internals import vectorize_node
 from pymc_maxent.solvers.backends import LazyBackends
 
 
@@ -66,7 +66,7 @@ def carrier(inputs: Sequence[Variable]) -> Apply | None:
     return next((x.owner for x in inputs if x.owner and isinstance(x.owner.op, Carry)), None)
 
 
-@_vectorize_node.register(_PassesOnFirst)
+@vectorize_node.register(_PassesOnFirst)
 def _vectorize_first(op: Op, node: Apply, value: Variable, *_: Any) -> list[Variable]:
     return [value]
 

@@ -9,6 +9,7 @@ import xarray as xr
 from pymc.util import treedict, treelist
 from pytensor.graph import Variable
 
+from pymc_maxent.internals import model_view
 from pymc_maxent.jumps.soften import steered
 
 LOG_WEIGHT = "maxent_log_weight"
@@ -50,16 +51,14 @@ def _with_guides(model: pm.Model, tilts: list[Variable]) -> pm.Model:
         name=LOG_WEIGHT
     )
     guides = {p: p.owner.inputs[1].copy(name=p.name) for p in tilts}
-    view = object.__new__(type(model))
-    view.__dict__.update(
-        model.__dict__,
+    return model_view(
+        model,
         potentials=treelist(guides.get(p, p) for p in model.potentials),
         deterministics=treelist([*model.deterministics, log_weight]),
         named_vars=treedict(
             {**model.named_vars, **{x.name: x for x in (*guides.values(), log_weight)}}
         ),
     )
-    return view
 
 
 def _resampled(idata: xr.DataTree, w: np.ndarray, draws: int) -> xr.DataTree:

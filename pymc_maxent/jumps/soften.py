@@ -9,6 +9,7 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorType
 
 from pymc_maxent.graphs import substitute
+from pymc_maxent.internals import replace_potential
 from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud
 from pymc_maxent.jumps.edges import PlainTilts, find_crossings
 from pymc_maxent.jumps.elementwise import Unchanged
@@ -119,13 +120,3 @@ def _unsteered(potential: Variable) -> Variable:
 def _set_transform(model: pm.Model, rv: Variable, transform: object) -> None:
     del model.values_to_rvs[model.rvs_to_values[rv]]
     model.create_value_var(rv, default_transform=transform, transform=pm.util.UNSET)
-
-
-def replace_potential(model: pm.Model, name: str, new: Variable) -> None:
-    old = model[name]
-    # PyMC's list refuses item assignment, which is only unclear in a nested model.
-    list.__setitem__(model.potentials, model.potentials.index(old), new)
-    model.named_vars[name] = new
-    old.name, new.name = None, name
-    if getattr(model, model.name_of(name), None) is old:
-        setattr(model, model.name_of(name), new)

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.measures.smoothing import COMPARISONS, is_float
 
 LEAST_JUMP = 1e-4  # in the log density
-COMPARISONS = {"gt", "ge", "lt", "le"}
 ROUNDINGS = {"floor", "ceil", "trunc", "roundhalftoeven", "roundhalfawayfromzero", "intdiv", "mod"}
 NOT_STEPS = {"eq", "neq", "isnan", "isinf"}  # they flip on sets of measure zero
 
@@ -33,17 +32,13 @@ def steps_of(
         name, inputs, value = operation_name(node.op), node.inputs, node.outputs[0]
         if smooth.isdisjoint(inputs) or name.startswith("shape") or name in NOT_STEPS:
             continue
-        smooth.update(x for x in node.outputs if _is_float(x) and name != "sign")
+        smooth.update(x for x in node.outputs if is_float(x) and name != "sign")
         if name in COMPARISONS:
             found.append(Step(value, inputs[0].astype("float64") - inputs[1]))
         elif name == "sign":
             found.append(Step(value, inputs[0]))
         elif name in ROUNDINGS:
             found.append(Step(inputs[0] // inputs[1] if name == "mod" else value, None))
-        elif hasattr(value.type, "dtype") and not _is_float(value) and name != "second":
+        elif hasattr(value.type, "dtype") and not is_float(value) and name != "second":
             found.append(Step(value, None))  # such as argmax, searchsorted or a cast
     return found
-
-
-def _is_float(variable: Variable) -> bool:
-    return np.dtype(getattr(variable.type, "dtype", "O")).kind == "f"

@@ -7,13 +7,13 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.multivariate import CARRV, ICARRV
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 from pytensor.tensor import TensorType
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from pymc_maxent.batching import BatchFunction
+from pymc_maxent.graphs import is_random
+from pymc_maxent.internals import default_transform
 
 PROBES = np.outer([-1, 1], np.geomspace(1e-9, 1e9, 181)).ravel()
 
@@ -38,14 +38,7 @@ def has_draws(rv: Variable) -> bool:
 def has_atoms(rv: Variable) -> bool:
     """Whether it is censored or has a hurdle, so that its logp mixes masses with a density."""
     op = rv.owner.op
-    parts = [
-        x
-        for x in rv.owner.inputs
-        if x.owner
-        and not x.name
-        and isinstance(x.owner.op, RNGConsumerOp)
-        and isinstance(x.type, TensorType)
-    ]
+    parts = [x for x in rv.owner.inputs if is_random(x) and not x.name]
     parts += [op.prior(*rv.owner.inputs)] if hasattr(op, "family") else []
     return isinstance(op, CensoredRV | DiracDeltaRV) or any(map(has_atoms, parts))
 
@@ -72,7 +65,7 @@ def is_confined(model: Model, rv: Variable) -> bool:
 
 
 def _is_default(rv: Variable, transform: Transform) -> bool:
-    default = _default_transform(rv.owner.op, rv)
+    default = default_transform(rv.owner.op, rv)
     return type(default) is type(transform) and transform.name != "interval"
 
 

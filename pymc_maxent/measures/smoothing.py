@@ -10,9 +10,9 @@ from pytensor.graph import Apply, Constant, Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.graphs import is_random
 
 # The sign that makes left − right positive where the comparison holds.
 COMPARISONS = {"gt": 1, "ge": 1, "lt": -1, "le": -1}
@@ -38,13 +38,13 @@ def smoothed(feature: TensorVariable, width_of: Callable[[TensorVariable], Any])
     leave it sharp. The slopes pass through logic, casts, switches, sums and arithmetic; whatever
     else uses a comparison keeps the jump. A feature with nothing to smooth is returned as it is.
     """
-    random = [v for v in ancestors([feature]) if _is_random(v)]
+    random = [v for v in ancestors([feature]) if is_random(v)]
     varying = {v for v in ancestors([feature], blockers=random) if _is_continuous_source(v)}
     soft: dict[Variable, TensorVariable] = {}
     for node in toposort([feature], blockers=random):
         name, output = operation_name(node.op), node.outputs[0]
         if varying.intersection(node.inputs):
-            varying.update(x for x in node.outputs if _is_float(x))
+            varying.update(x for x in node.outputs if is_float(x))
             if name in COMPARISONS and not any(map(_is_infinite, node.inputs)):
                 left, right = (soft.get(x, x) for x in node.inputs)
                 margin = left - right if COMPARISONS[name] > 0 else right - left
@@ -67,18 +67,18 @@ def _rebuilt(node: Apply, soft: dict[Variable, TensorVariable]) -> TensorVariabl
         return inputs[0].sum(node.op.axis)
     if name == "switch":
         return _blend(node, inputs)
-    if name == "cast" and _is_float(node.inputs[0]) and not _is_float(node.outputs[0]):
+    if name == "cast" and is_float(node.inputs[0]) and not is_float(node.outputs[0]):
         return None
     if name in LOGIC and (is_bool or name == "cast"):
-        return LOGIC[name](*(x if _is_float(x) else x.astype("float64") for x in inputs))
+        return LOGIC[name](*(x if is_float(x) else x.astype("float64") for x in inputs))
     if name == "makevector":
         return pt.stack(inputs)
     if name in ARITHMETIC and not (is_bool and name == "add"):
         return node.op(*inputs)
     if name in REARRANGEMENTS and node.inputs[0] in soft:
         return node.op(inputs[0], *node.inputs[1:])
-    if isinstance(node.op, Elemwise) and all(_is_float(x) for x in node.inputs if x in soft):
-        return node.op(*inputs) if _is_float(node.outputs[0]) else None
+    if isinstance(node.op, Elemwise) and all(is_float(x) for x in node.inputs if x in soft):
+        return node.op(*inputs) if is_float(node.outputs[0]) else None
     return None
 
 
@@ -94,18 +94,13 @@ def _blend(node: Apply, inputs: list[TensorVariable]) -> TensorVariable:
     return pt.switch(defined, share * first + (1 - share) * second, sharp)
 
 
-def _is_float(variable: Variable) -> bool:
+def is_float(variable: Variable) -> bool:
     return getattr(variable, "dtype", "").startswith("float")
-
-
-def _is_random(variable: Variable) -> bool:
-    inputs = variable.owner.inputs if variable.owner else []
-    return any(isinstance(x.type, RandomType) for x in inputs)
 
 
 def _is_continuous_source(variable: Variable) -> bool:
     is_free = variable.owner is None and not isinstance(variable, Constant | SharedVariable)
-    return _is_float(variable) and (is_free or _is_random(variable))
+    return is_float(variable) and (is_free or is_random(variable))
 
 
 def _is_infinite(variable: Variable) -> bool:

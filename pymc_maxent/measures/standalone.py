@@ -18,6 +18,7 @@ from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.constraints.lowering import arguments_of, lower, symbolic_parts, tensor_axes
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.graphs import evaluate, shapes_of
+from pymc_maxent.internals import distribution_name
 from pymc_maxent.solvers.dual import Array
 
 
@@ -49,7 +50,7 @@ class Standalone:
 
     @property
     def family_name(self) -> str:
-        return self.prior.owner.op._print_name[0]
+        return distribution_name(self.prior.owner.op)
 
     @cached_property
     def parameters(self) -> list[Array]:

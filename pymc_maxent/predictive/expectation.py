@@ -11,12 +11,11 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import evaluate, shapes_of, substitute
+from pymc_maxent.graphs import evaluate, is_constant, is_random, shapes_of, substitute
 from pymc_maxent.inversion import SELECTING, moved_by
-from pymc_maxent.predictive.families import CannotIntegrate, Law, is_random, model_variables
+from pymc_maxent.predictive.families import CannotIntegrate, Law, model_variables
 from pymc_maxent.predictive.marker import observations_in
 from pymc_maxent.predictive.pointwise import Ledger, expect_pointwise
-from pymc_maxent.predictive.special import is_constant
 
 type View = Callable[[TensorVariable], TensorVariable] | None
 

@@ -10,16 +10,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.moments.means import mean
-from pymc.distributions.transforms import _default_transform
 from pymc.exceptions import UndefinedMomentException
-from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 from pytensor.graph import FunctionGraph, Variable, ancestors, rewrite_graph
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 
-from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.graphs import is_random, shapes_of, substitute
+from pymc_maxent.internals import default_transform, op_logp
 from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.predictive.special import betainc, gammainc
 
@@ -178,7 +176,7 @@ class Law:
 
     @cached_property
     def transform(self) -> Transform | None:
-        return _default_transform(self.rv.owner.op, self.rv)
+        return default_transform(self.rv.owner.op, self.rv)
 
     def formula(self, name: str, *first: TensorVariable) -> Any:
         function = getattr(self.family, name, None)
@@ -213,7 +211,7 @@ class Law:
     def logp(self, x: TensorVariable) -> TensorVariable:
         """The log density, which for counts extends to values between the integers."""
         if self.family:
-            return _logprob(self.rv.owner.op, (x,), *self.rv.owner.inputs)
+            return op_logp(self.rv.owner.op, (x,), *self.rv.owner.inputs)
         try:
             return pm.logp(self.rv, x.astype(self.rv.dtype), warn_rvs=False)
         except NotImplementedError:
@@ -232,11 +230,6 @@ def _unless(
     is_outside: TensorVariable, value: Any, formula: Formula, c: TensorVariable, safe: float
 ) -> TensorVariable:
     return pt.where(is_outside, value, formula(pt.where(is_outside, safe, c)))
-
-
-def is_random(variable: Variable) -> bool:
-    has_rng = variable.owner and any(isinstance(x.type, RandomType) for x in variable.owner.inputs)
-    return bool(has_rng) and not isinstance(variable.type, RandomType)
 
 
 def model_variables(outputs: Sequence[Variable]) -> list[Variable]:

@@ -12,8 +12,8 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import as_xtensor
 
-from pymc_maxent.graphs import shapes_of, substitute
-from pymc_maxent.predictive.families import Law, is_random, model_variables
+from pymc_maxent.graphs import is_random, shapes_of, substitute
+from pymc_maxent.predictive.families import Law, model_variables
 
 
 class NewObservation(Op):

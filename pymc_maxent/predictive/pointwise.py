@@ -12,12 +12,12 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import evaluate, substitute
+from pymc_maxent.graphs import evaluate, is_constant, substitute
 from pymc_maxent.inversion import guarded_roots, moved_by
-from pymc_maxent.jumps.steps import COMPARISONS, steps_of
+from pymc_maxent.jumps.steps import steps_of
+from pymc_maxent.measures.smoothing import COMPARISONS
 from pymc_maxent.predictive.families import CannotIntegrate, Law, model_variables
 from pymc_maxent.predictive.rules import Level, integrate
-from pymc_maxent.predictive.special import is_constant
 
 type Polynomial = list[TensorVariable]  # coefficients of powers of y − E[y]
 

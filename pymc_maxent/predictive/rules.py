@@ -9,9 +9,8 @@ import scipy
 from pymc.distributions.distribution import support_point
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graphs import evaluate, is_constant
 from pymc_maxent.predictive.families import Law
-from pymc_maxent.predictive.special import is_constant
 
 type Integrand = Callable[[TensorVariable], TensorVariable]
 

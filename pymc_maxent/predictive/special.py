@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Constant, graph_inputs
 from pytensor.tensor import TensorVariable
 
+from pymc_maxent.graphs import is_constant
 from pymc_maxent.jumps.ops import Steer
 
 STEP = 1e-5
@@ -43,7 +43,3 @@ def _by_differences(
 def _held(x: TensorVariable) -> TensorVariable:
     # Unlike disconnected_grad, this also stops the gradients that JAX takes itself.
     return x if is_constant(x) else Steer()(x, pt.constant(0.0, dtype="float64"))
-
-
-def is_constant(*variables: TensorVariable) -> bool:
-    return all(isinstance(leaf, Constant) for leaf in graph_inputs(variables))

@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph import Apply, Variable, ancestors
-from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
@@ -16,6 +15,7 @@ from pymc_maxent.batching.integers import integers_needed
 from pymc_maxent.batching.vectorize import Vectorized
 from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.internals import vectorize_node
 from pymc_maxent.solvers.dual import Array
 
 # What is 0 where an operation jumps, bends or blows up.
@@ -50,7 +50,7 @@ def switches_of(
     return found
 
 
-@_vectorize_node.register(SplineWrapper)
+@vectorize_node.register(SplineWrapper)
 def _vectorize_spline(op: SplineWrapper, node: Apply, x: Variable) -> Apply:
     """`Interpolated` is elementwise, but would be called once per point."""
     return op.make_node(x)

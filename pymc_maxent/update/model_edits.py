@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model, Potential
-from pymc.distributions.transforms import _default_transform
 from pymc.model.fgraph import fgraph_from_model, model_free_rv, model_from_fgraph
 from pymc.pytensorf import find_rng_nodes
 from pytensor.compile import SharedVariable
@@ -15,6 +14,7 @@ from pytensor.graph import FunctionGraph, Variable, ancestors
 from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.graphs import substitute
+from pymc_maxent.internals import default_transform, model_view
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.update.guards import NoForwardDraws, solved_for
 from pymc_maxent.update.roles import Role
@@ -83,8 +83,7 @@ def _copy(
 ) -> tuple[Model, list[Variable]]:
     """Copy a model and expressions of it, and bar forward draws of what `guarded` depend on."""
     # fgraph_from_model refuses initial values, so it gets a view of the model without them.
-    view = object.__new__(type(model))
-    view.__dict__.update(model.__dict__, rvs_to_initial_values={})
+    view = model_view(model, rvs_to_initial_values={})
     fgraph, memo = fgraph_from_model(view, inlined_views=True)
 
     initvals = {rv.name: v for rv, v in model.rvs_to_initial_values.items() if v is not None}
@@ -113,8 +112,8 @@ def _swap(fgraph: FunctionGraph, variable: Variable, dist: Variable) -> None:
     """Give a free variable another distribution. A transform that the user chose stays."""
     op, (old, value) = variable.owner.op, variable.owner.inputs
     transform = op.transform
-    if type(transform) is type(_default_transform(old.owner.op, old)):
-        transform = _default_transform(dist.owner.op, dist)
+    if type(transform) is type(default_transform(old.owner.op, old)):
+        transform = default_transform(dist.owner.op, dist)
         name = op.name if transform is None else f"{op.name}_{transform.name}__"
         value = value if name == value.name else value.type(name=name)
         value.tag.transform = transform

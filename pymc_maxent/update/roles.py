@@ -10,6 +10,7 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import symbolic_parts
+from pymc_maxent.graphs import is_random
 from pymc_maxent.update.guards import SolvedFor
 
 type Role = Literal["prior", "likelihood"]
@@ -101,7 +102,7 @@ def require_own_expressions(model: Model, constraints: list[Constraint]) -> None
 def _is_foreign(variable: Variable) -> bool:
     if variable.owner is None:
         return not isinstance(variable, Constant | SharedVariable)
-    return any(isinstance(x.type, RandomType) for x in variable.owner.inputs)
+    return is_random(variable)
 
 
 def _foreign_message(model: Model, where: str, variable: Variable) -> str:

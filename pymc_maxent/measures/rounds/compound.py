@@ -6,6 +6,7 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods import CompoundStep
 
 from pymc_maxent.graphs import substitute
+from pymc_maxent.internals import model_view, set_target_accept
 from pymc_maxent.measures.rounds.nuts import Trace
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
 from pymc_maxent.solvers.dual import Array
@@ -23,9 +24,8 @@ class Compound:
         values = [pt.as_tensor(value, allow_xtensor_conversion=True) for value in space.values]
         potential = substitute([tilt.potential], dict(zip(space.inputs, values, strict=True)))
         # The steps are chosen by each variable's own distribution, so they get a view of the model.
-        view = object.__new__(type(prior.model))
-        view.__dict__.update(
-            {name: item for name, item in vars(prior.model).items() if name != "_cache"},
+        view = model_view(
+            prior.model,
             free_RVs=prior.variables,
             observed_RVs=list(prior.observed),
             potentials=potential,
@@ -79,7 +79,7 @@ class Compound:
         for method in self._step.methods:
             method.tune, method.iter_count = True, 0
             if hasattr(method, "step_adapt"):
-                method.step_adapt._target = accept
+                set_target_accept(method, accept)
 
     def _point(self, position: Array) -> dict[str, np.ndarray]:
         space = self._tilt.space
