@@ -1,14 +1,23 @@
 """Print a Markdown table of every benchmark: python -m benchmarks [name ...]."""
 
-import resource
+import logging
 import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, peak_memory
 
-SUITES = ["updates", "distributions", "rounds", "jumps", "reweighting", "diagnostics"]
+SUITES = [
+    "updates",
+    "distributions",
+    "rounds",
+    "jumps",
+    "reweighting",
+    "diagnostics",
+    "first_calls",
+]
 
 
 def shown(value: float | None, unit: str) -> str:
@@ -29,11 +38,14 @@ def line(row: Row) -> str:
 
 
 def run(suite: str) -> None:
-    print(f"\n## {suite.capitalize()}\n")
+    module = import_module(f"benchmarks.{suite}")
+    warnings.simplefilter("ignore")
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    print(f"\n## {suite.capitalize().replace('_', ' ')}\n")
     print("| Job | Input | Ours | Theirs | Ratio | Alternative | Note |\n" + "| --- " * 7 + "|")
-    for row in import_module(f"benchmarks.{suite}").rows():
+    for row in module.rows():
         print(line(row), flush=True)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = peak_memory()
     print(
         f"\nPeak memory of this suite's process, alternatives included: {peak:,.0f} MB.", flush=True
     )

@@ -4,7 +4,7 @@ Run as a module, this counts false alarms and catches in place of timing anythin
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -69,48 +69,39 @@ def gamma_at(target: float) -> pme.Solution:
     return pme.analytic(pm.Gamma.dist(3, 1), lambda x: [E(x) == target]).solution
 
 
-def _rows_for(count: int, draws: int) -> Iterator[Row]:
+def jobs_for(count: int, draws: int) -> dict[str, tuple[Callable, Callable, str]]:
+    """Ours, the alternative, and its name."""
     model, update = shifted_normals(count)
     idata = posterior(0.1 + chains(np.random.default_rng(1), draws, count))
-    jobs = [
-        (
-            "check",
+    return {
+        "check": (
             lambda: update.check(idata),
             lambda: az.summary(idata),
-            "az.summary",
-            "which has no test of the density",
+            "az.summary, which tests nothing",
         ),
-        (
-            "estimate_multipliers",
+        "estimate_multipliers": (
             lambda: pme.estimate_multipliers(model, model["x"], idata),
             lambda: multipliers_by_hand(model, idata),
-            "a loop over dlogp",
-            "which gives no errors",
+            "a loop over dlogp, with no errors",
         ),
-        (
-            "plot_update",
+        "plot_update": (
             lambda: rendered(pme.plot_update(update, idata)),
             lambda: rendered(densities_by_hand(model, idata)),
             "prior draws and az.plot_dist",
-            "",
         ),
-        (
-            "plot_constraints",
+        "plot_constraints": (
             lambda: rendered(pme.plot_constraints(update, idata)),
             lambda: rendered(az.plot_forest(idata, combined=True)),
             "az.plot_forest",
-            "",
         ),
-    ]
-    size = f"{count} constraints, {draws:,} draws"
-    for job, ours, theirs, alternative, note in jobs:
-        yield Row(job, size, best_time(ours, 2), best_time(theirs, 2), alternative, note)
+    }
 
 
 def rows() -> Iterator[Row]:
     plt.switch_backend("agg")
     for count, draws in SIZES:
-        yield from _rows_for(count, draws)
+        for job, (ours, theirs, name) in jobs_for(count, draws).items():
+            yield Row(job, f"{draws:,} draws × {count}", best_time(ours), best_time(theirs), name)
     for count in (3, 10, 100):
         targets = np.linspace(1, 5, count)
         ours = best_time(lambda t=targets: rendered(pme.plot_tradeoff(gamma_at, t)), 1)

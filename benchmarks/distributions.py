@@ -1,6 +1,5 @@
 """`solve`, `MaxEnt` and `Tilted`, beside the same jobs done by hand in SciPy and PyTensor."""
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from pytensor.tensor.optimize import root
 from scipy import integrate, optimize, stats
 from scipy.stats.sampling import NumericalInversePolynomial
 
-from benchmarks.harness import Row, best_time, in_new_process
+from benchmarks.harness import Row, best_time, in_turns
 from pymc_maxent import E, MaxEnt, MaxEntError, Tilted, solve
 from tests.quadrature.test_solve import CASES, stated
 
@@ -51,14 +50,6 @@ def gradient_of(model):
     return lambda: [function(point) for point in points]
 
 
-def first_call(lam_by, cold):
-    return in_new_process(
-        "from benchmarks.distributions import *\n"
-        f"print(best_time(lambda: gradient_of(model_with({lam_by!r})), 1))",
-        cold,
-    )[0]
-
-
 def by_scipy(target):
     def mean(lam):
         def moment(k):
@@ -84,8 +75,11 @@ class ByHand:
         self.pdf = lambda x: x**0.5 * np.exp(-((x / 2) ** 1.5) - lam * x)
 
 
+def inversion(lam):
+    return NumericalInversePolynomial(ByHand(lam), domain=(0, np.inf), center=2)
+
+
 def rows():
-    warnings.simplefilter("ignore")
     times = [best_time(partial(solve_case, case), 1) for case in CASES]
     yield Row(
         "solve", "82 cases, median", np.median(times), None, "", f"slowest {max(times):.2f} s"
@@ -98,10 +92,8 @@ def rows():
     yield Row("MaxEnt.dist", "1,000 targets", batch, 1000 * one, "1,000 solves")
 
     for n in (10, 1000, 10_000):
-        ours, theirs, given = (
-            best_time(gradient_of(model_with(lam_by, n))) / 200
-            for lam_by in ("MaxEnt", "root", "given")
-        )
+        calls = [gradient_of(model_with(lam_by, n)) for lam_by in ("MaxEnt", "root", "given")]
+        ours, theirs, given = np.array(in_turns(*(partial(best_time, c, 1) for c in calls))) / 200
         note = f"λ given: {given * 1e6:.0f} µs"
         yield Row(
             "logp and gradient, symbolic target",
@@ -111,14 +103,10 @@ def rows():
             "optimize.root",
             note,
         )
-    for cold, cache in ((True, "cold cache"), (False, "new process")):
-        ours, theirs, given = (first_call(lam_by, cold) for lam_by in ("MaxEnt", "root", "given"))
-        note = f"λ given: {given:.1f} s"
-        yield Row("first gradient, symbolic target", cache, ours, theirs, "optimize.root", note)
 
     dist, value = Tilted.dist(prior, lambda x: [x], [-0.5]), pt.vector()
-    pinv = NumericalInversePolynomial(ByHand(-0.5), domain=(0, np.inf), center=2)
-    for n in (1000, 10**6):
+    pinv = inversion(-0.5)
+    for n in (1000, 10**5, 10**6):
         u = np.random.default_rng(0).random(n)
         draw = pm.compile([], Tilted.dist(prior, lambda x: [x], [-0.5], size=n))
         yield Row("draws", f"{n:,}", best_time(draw), best_time(partial(pinv.rvs, n)), "UNU.RAN")

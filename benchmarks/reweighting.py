@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from io import StringIO
+from itertools import product
 from time import perf_counter, sleep
 from typing import NamedTuple
 
@@ -123,7 +124,8 @@ def timed(run: Run) -> tuple[float, np.ndarray]:
 
 def compare(job: str, case: Case, peers: list[str], solver: str = "newton") -> Iterator[Row]:
     seconds, weights = timed(partial(ours, case, solver))
-    note = f"residual {case.residual(weights):.0e}"
+    passes = seconds / best_time(lambda: case.f @ case.target, 5)
+    note = f"{passes:.0f} reads; residual {case.residual(weights):.0e}"
     for name in peers:
         prepare, is_quick = PEERS[name]
         theirs, remark = None, "peer skipped: too slow at this size"
@@ -147,8 +149,8 @@ def rows() -> Iterator[Row]:
         yield from compare("reweight", tilted(correlated(n, m)), fastest)
     for name, case in hard_cases():
         yield from compare(f"reweight, {name}", case, fastest)
-    for solver in ("cg", "iis"):
-        case = tilted(correlated(100_000, 20))
+    for solver, size in product(("cg", "iis"), [(5_000, 6), (100_000, 20), (1_000_000, 20)]):
+        case = tilted(correlated(*size))
         yield from compare(f"reweight, {solver}", case, fastest[:1], solver)
     yield from scaling()
 

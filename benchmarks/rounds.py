@@ -16,7 +16,8 @@ from tests.measures.routes import tilt_of
 SEEDS = 8
 BY_HAND = "damped NUTS and Newton by hand"
 MANY_PARAMETERS = """
-import resource, numpy as np, pymc as pm, pymc_maxent as pme
+import numpy as np, pymc as pm, pymc_maxent as pme
+from benchmarks.harness import peak_memory
 rng = np.random.default_rng(0)
 y, rows = rng.normal(size=1000), rng.normal(size=(20, 1000)) / np.sqrt(500)
 with pm.Model() as model:
@@ -26,7 +27,7 @@ gap, cov = np.full(20, 0.7), rows @ rows.T / 2
 constraints = [pme.E(rows @ x) == rows @ y / 2 + gap]
 update = pme.ConstraintUpdate(model, constraints, on="posterior", random_seed=0, progressbar=False)
 error = abs(update.solution.lam + np.linalg.solve(cov, gap)) * np.sqrt(np.diag(cov))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, error.max())
+print(peak_memory(), error.max())
 """
 
 type Problem = tuple[pm.Model, list, list[float]]
@@ -108,8 +109,3 @@ def rows() -> Iterator[Row]:
     memory, error = in_new_process(MANY_PARAMETERS)
     note = f"peak of the process; λ within {error:.1g} sd"
     yield Row("A large posterior", "1,000 parameters, 20 constraints", memory, None, "", note, "MB")
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(row, flush=True)

@@ -1,11 +1,15 @@
 """`ConstraintUpdate` on a prior, and the model that it returns, beside a hand-written Potential."""
 
+from functools import partial
+
+import arviz as az
 import numpy as np
 import pymc as pm
 from scipy import optimize, special
 
-from benchmarks.harness import Row, best_time, in_new_process
-from pymc_maxent import ConstraintUpdate
+from benchmarks.distributions import by_scipy
+from benchmarks.harness import Row, best_time, in_turns
+from pymc_maxent import ConstraintUpdate, E
 from tests.cases.models import orings
 
 
@@ -19,13 +23,17 @@ def features(case):
 
 
 def by_hand(draws):
-    """Draw the features from the prior, and minimise the dual."""
-    f = pm.draw(features(orings()), draws, random_seed=1) - [0.6, 0.15]
+    return reweighted(features(orings()) - [0.6, 0.15], draws)
+
+
+def reweighted(gaps, draws):
+    """Draw f − F from the prior, and minimise the dual."""
+    f = pm.draw(gaps, draws, random_seed=1)
 
     def dual(lam):
         return special.logsumexp(-f @ lam), -special.softmax(-f @ lam) @ f
 
-    return optimize.minimize(dual, np.zeros(2), jac=True).x
+    return optimize.minimize(dual, np.zeros(f.shape[1]), jac=True).x
 
 
 def with_potential():
@@ -34,47 +42,65 @@ def with_potential():
     return case.model
 
 
-def per_gradient(model):
+def gradient_timer(model):
     function = model.logp_dlogp_function(ravel_inputs=True)._pytensor_function
     function.trust_input, point = True, np.array([-1.0, -2.0])
-    return best_time(lambda: [function(point) for _ in range(20_000)], 9) / 20_000
+    return lambda: best_time(lambda: [function(point) for _ in range(20_000)]) / 20_000
 
 
 def per_effective_draw(model):
-    import arviz as az
-
-    idata = pm.sample(10_000, model=model, chains=2, random_seed=1, progressbar=False, quiet=True)
-    return idata.posterior.attrs["sampling_time"] / float(az.ess(idata).dataset.to_array().min())
-
-
-def timed(code, cold=False):
-    return in_new_process(
-        "from resource import *; from benchmarks.updates import *\n"
-        "before = getrusage(RUSAGE_SELF).ru_maxrss\n"
-        f"print(best_time(lambda: {code}, 1), (getrusage(RUSAGE_SELF).ru_maxrss - before) / 1024)",
-        cold,
+    idata = pm.sample(20_000, model=model, chains=2, random_seed=1, progressbar=False, quiet=True)
+    return idata.posterior.attrs["sampling_time"] / float(
+        az.ess(idata).dataset.to_dataarray().min()
     )
+
+
+def closed_form(n):
+    with pm.Model() as model:
+        x = pm.MvNormal("x", np.zeros(n), np.eye(n) + 0.3)
+    return model, x, np.full(n, 0.2)
+
+
+def quadrature(n):
+    with pm.Model() as model:
+        x = pm.Weibull("x", 1.5, 2, shape=n)
+    return model, x, np.linspace(1, 3, n)
+
+
+def forward_draws(n):
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Normal("mu"), pm.Gamma("s", 8, 8), shape=10 * n)
+    return model, pm.math.tanh(x.reshape((n, 10))).mean(axis=1), np.full(n, 0.2)
+
+
+def route_rows():
+    for route, sizes in (
+        (closed_form, (2, 20, 200)),
+        (quadrature, (1, 10, 100)),
+        (forward_draws, (1, 3, 30)),
+    ):
+        for n in sizes:
+            model, f, targets = route(n)
+            update = partial(
+                ConstraintUpdate, model, E(f) == targets, random_seed=1, progressbar=False
+            )
+            draws = update().solution.n_draws or 40_000
+            theirs, name = (
+                partial(reweighted, f - targets, draws),
+                f"{draws:,} by pm.draw, and BFGS",
+            )
+            if route is quadrature:
+                theirs, name = lambda t=targets: list(map(by_scipy, t)), "quad and secant"
+            job = f"update by {route.__name__.replace('_', ' ')}"
+            yield Row(job, f"{n} constraints", best_time(update, 2), best_time(theirs, 1), name)
 
 
 def rows():
-    code = "import pymc, time; t = time.time(); import pymc_maxent; print(time.time() - t)"
-    yield Row("import", "after pymc", min(in_new_process(code)[0] for _ in range(3)), None, "")
-    draws, name = by_update().solution.n_draws, "pm.draw and BFGS, as many draws"
-    for cold, cache in ((True, "cold cache"), (False, "new process")):
-        ours, megabytes = timed("by_update()", cold)
-        theirs = timed(f"by_hand({draws})", cold)[0]
-        yield Row("orings update", cache, ours, theirs, name, f"{megabytes:.0f} MB beyond imports")
-    yield Row(
-        "orings update",
-        "repeated",
-        best_time(by_update),
-        best_time(lambda: by_hand(draws), 1),
-        name,
-    )
-
-    models, name = (by_update().model, with_potential()), "Potential with λ known"
-    yield Row("orings gradient", "one", *map(per_gradient, models), name)
-    yield Row("orings sampling", "an effective draw", *map(per_effective_draw, models), name)
-    options = "chains=4, random_seed=1, progressbar=False, quiet=True"
-    jobs = f"by_update().sample({options})", f"pm.sample(model=with_potential(), {options})"
-    yield Row("orings update and fit", "cold cache", *(timed(job, True)[0] for job in jobs), name)
+    draws = by_update().solution.n_draws
+    times = best_time(by_update), best_time(partial(by_hand, draws), 2)
+    yield Row("orings update", "2 constraints", *times, f"{draws:,} by pm.draw, and BFGS")
+    yield from route_rows()
+    models, name = (by_update().model, with_potential()), "a Potential with λ known"
+    yield Row("orings gradient", "one", *in_turns(*map(gradient_timer, models)), name)
+    times = in_turns(*(partial(per_effective_draw, model) for model in models), turns=3)
+    yield Row("orings sampling", "an effective draw", *times, name)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.basic import equal_computations
+from pytensor.tensor.subtensor import Subtensor
 
 from pymc_maxent.constraints.kinds import MEAN, SD, VAR, Kind
 from pymc_maxent.constraints.language import Constraint, Statistic
@@ -22,12 +24,23 @@ def stated_entry(entry: str, statistic: Statistic, exact: Exact) -> Any:
 
     def stated(kind: Kind) -> Any:
         argument = statistic.arguments[int(index)]
-        values = (v for s, v in exact if s.kind is kind and _same(s.arguments[0], argument))
-        return next(values, None)
+        values = (_part(v, s.arguments[0], argument) for s, v in exact if s.kind is kind)
+        return next((value for value in values if value is not None), None)
 
     if role == "mean":
         return stated(MEAN)
     return stated(SD) if (variance := stated(VAR)) is None else variance**0.5
+
+
+def _part(value: Any, whole: Any, argument: Any) -> Any:
+    """What a value stated for `whole` says of `argument`, if that is it or one of its elements."""
+    if _same(whole, argument):
+        return value
+    node = getattr(argument, "owner", None)
+    is_element = node and isinstance(node.op, Subtensor) and _same(whole, node.inputs[0])
+    if is_element and isinstance(value, Variable) and None not in whole.type.shape:
+        return node.op(pt.broadcast_to(value, whole.type.shape), *node.inputs[1:])
+    return None
 
 
 def _same(a: Any, b: Any) -> bool:

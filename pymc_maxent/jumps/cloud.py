@@ -113,7 +113,10 @@ def _pilot(
     start = model.initial_point(random_seed=int(rng.integers(2**30)))
     moving = model.continuous_value_vars
     logp = model.logp(model.basic_RVs) + model.replace_rvs_by_values([log_weight])[0]
-    plain = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in pt.grad(logp, moving)]
+    plain = [
+        pt.as_tensor(x, allow_xtensor_conversion=True)
+        for x in pt.grad(logp, moving, disconnected_inputs="ignore")
+    ]
     inputs = [*moving, *model.discrete_value_vars]
     with pytensor.config.change_flags(cxx=""):
         function = compile_graph(

@@ -16,12 +16,12 @@ from pytensor.tensor.random.type import RandomType
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.printing import describe, operation_name
 from pymc_maxent.graphs import evaluate, shapes_of
+from pymc_maxent.measures.smoothing import COMPARISONS
 from pymc_maxent.plots.targets import Target, parse_target, short_target
 
 if TYPE_CHECKING:
     from pymc_maxent.diagnostics.record import Record
 
-COMPARISONS = {"gt", "ge", "lt", "le"}
 MAX_UNASKED = 4  # panels for a variable that is shown only for its closed form
 
 

@@ -187,7 +187,7 @@ def _after(
     if fitted and not has_data(record):
         return fitted
     if "prior" not in groups:
-        names = [variable.name for variable in record.original.free_RVs]
+        names = [variable.name for variable in Prior(record.original, tensors, []).variables]
         idata = update.sample_prior_predictive(draws, var_names=names, random_seed=rng)
     curves = {"after": _values(record, tensors, idata, "prior")}
     return curves | ({"after data": fitted["after"]} if fitted else {})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pytensor
 import scipy
 
 from pymc_maxent.errors import ConvergenceError
@@ -63,6 +64,8 @@ class Chains:
     def room(self) -> float:
         return self.limit - self.drawn
 
+    # Fast maths rounds differently in fresh and cached code, and then a seed would not fix λ.
+    @pytensor.config.change_flags(numba__fastmath=False)
     def run(
         self, setting: Setting, size: float, guide: Array | None = None, restart: bool = False
     ) -> Round:
