@@ -61,6 +61,13 @@ def discrete() -> Case:
     return Case(model, [E(x) == 2], "posterior", [lam], [sd], log_z)
 
 
+def far_counts() -> Case:
+    """A negative binomial, whose weights have no variance."""
+    with pm.Model() as model:
+        k = pm.Poisson("k", pm.Gamma("rate", 2, 1))
+    return Case(model, [E(k) == 6], lam=[-np.log(1.5)], sd_f=[np.sqrt(24)], log_z=np.log(4))
+
+
 # Each case, its number of seeds, and whether it goes to the rounds, which then compile once.
 STUDY: list[tuple[Callable[[], Case], int, bool]] = [
     (models.orings, 40, False),
@@ -73,6 +80,7 @@ STUDY: list[tuple[Callable[[], Case], int, bool]] = [
     (models.schools_half_cauchy, 20, True),
     (posterior_event, 20, True),
     (discrete, 20, True),
+    (far_counts, 20, True),
     (models.far_logistic, 20, True),
 ]
 

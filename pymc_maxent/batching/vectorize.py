@@ -5,11 +5,13 @@ are batched, and stops at the symbolic distributions that make up much of PyMC.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
@@ -122,12 +124,23 @@ def _vectorize(node: Apply, inputs: list[Variable], n: Variable) -> Sequence[Var
         return stepwise(node, is_batched, Vectorized).apply(n, inputs)
     if is_random or isinstance(op, Scan):
         return draw_by_draw(node, is_batched).apply(n, inputs)
+    if isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf and any(is_batched[1:]):
+        return [_checked_by_row(node, inputs)]
     if isinstance(op, Shape | Shape_i):
         return [inputs[0].shape[1:] if isinstance(op, Shape) else inputs[0].shape[op.i + 1]]
     if isinstance(op, Subtensor | AdvancedSubtensor) and _indexes_by_batch(node, is_batched):
         return [_gather(node, inputs, n)]
     result = vectorize_node(op, node, *inputs)
     return result.outputs if isinstance(result, Apply) else result
+
+
+def _checked_by_row(node: Apply, inputs: list[Variable]) -> Variable:
+    """PyTensor's own batched check would give every row −inf when one of them fails."""
+    value, *conditions = map(pt.as_tensor, inputs)
+    holds = reduce(pt.and_, (condition.astype("bool") for condition in conditions))
+    return pt.where(pt.shape_padright(holds, node.inputs[0].ndim), value, -np.inf).astype(
+        value.dtype
+    )
 
 
 def _indexed_axes(node: Apply) -> list[int]:

@@ -148,3 +148,11 @@ def test_whole_array_forms(function, exact):
     x, points = pt.dscalar("x"), np.array([-800, -30, -0.5, 1e-12, 3, 800])
     batch = BatchFunction([function(x)], {x: points})
     np.testing.assert_allclose(batch(len(points), points)[0], exact(points), rtol=1e-12)
+
+
+def test_bad_parameters_rule_out_only_their_own_row():
+    scale = pt.dscalar()
+    scales = np.array([1.0, -1, 2])
+    function = BatchFunction([pm.logp(pm.Normal.dist(0, scale), [0.0, 0])], {scale: scales})
+    expected = np.array([0, -np.inf, -np.log(2)]) - np.log(2 * np.pi) / 2
+    np.testing.assert_allclose(function(3, scales)[0], np.c_[expected, expected])

@@ -1,5 +1,8 @@
 """PyMC's own compound steps on a tilt, for models that NUTS cannot sample alone."""
 
+from contextlib import suppress
+from functools import cached_property
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
@@ -9,6 +12,7 @@ from pymc_maxent.graphs import substitute
 from pymc_maxent.internals import model_view, set_target_accept
 from pymc_maxent.measures.rounds.nuts import Trace
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
+from pymc_maxent.measures.rounds.walkers import Walkers
 from pymc_maxent.solvers.dual import Array
 
 # Its NUTS starts from a unit metric, and Metropolis rescales only every 100 steps.
@@ -16,10 +20,15 @@ LEAST_TUNE = 300
 
 
 class Compound:
-    """The steps that `pm.sample` would choose, built once and run a chain at a time."""
+    """The steps that `pm.sample` would choose. With a guide, walkers take over if they mix."""
 
     def __init__(self, tilt: Tilt) -> None:
-        self._tilt, space = tilt, tilt.space
+        self._tilt, self._walkers = tilt, Walkers(tilt)
+        self._guide: Array | None = None
+
+    @cached_property
+    def _step(self) -> CompoundStep:
+        tilt, space = self._tilt, self._tilt.space
         prior = space.prior
         values = [pt.as_tensor(value, allow_xtensor_conversion=True) for value in space.values]
         potential = substitute([tilt.potential], dict(zip(space.inputs, values, strict=True)))
@@ -36,10 +45,10 @@ class Compound:
             steps = instantiate_steppers(
                 view, given, chosen, initial_point=self._point(space.centre)
             )
-        self._step = CompoundStep(_leaves(steps))
+        return CompoundStep(_leaves(steps))
 
     def adapt(self, position: Array) -> None:
-        """The steps tune themselves."""
+        self._guide = position
 
     def run(
         self,
@@ -51,6 +60,11 @@ class Compound:
         rng: np.random.Generator,
     ) -> Trace:
         self._tilt.set(setting)
+        if self._guide is not None:
+            with suppress(IndexError):  # one index's own density looks up another
+                if (flat := self._walkers.run(starts, draws, self._guide, rng)) is not None:
+                    return Trace(flat, self._tilt.space.logp(flat), None, 0, 0)
+            self._guide = None
         step, tune = self._step, max(tune, LEAST_TUNE)
         position = np.empty((len(starts), draws, starts.shape[1]))
         divergences = rejections = 0
