@@ -135,6 +135,8 @@ def _regress(family: Family, f: Array) -> Affine | None:
     for row, feature in zip(coefficients, f, strict=True):
         # Each point is weighted by how finely it is rounded, as the previous fit tells.
         size, row[:] = sizes * (np.abs(feature) / sizes).max() + 1e-300, 0.0
+        if not feature.any():
+            continue
         for _ in range(3):
             weighted = design / size
             norms = np.abs(weighted).max(axis=1)

@@ -19,6 +19,7 @@ from pymc_maxent.graphs import evaluate
 from pymc_maxent.solvers.dual import Array
 
 MAX_CONSTRAINTS = 1000
+LARGEST_TARGET = 1e150
 UNLABELLED = Labelling({}, {})
 
 type AxesOf = Callable[[Any], list[Axis]]
@@ -147,6 +148,10 @@ def require_sound_target(constraint: Constraint, lower: Array, upper: Array, sig
     faults = {
         "the target is NaN or missing. Give a number": np.isnan(lower) | np.isnan(upper),
         "the target is infinite. Give a finite one": np.isposinf(lower) | np.isneginf(upper),
+        "the target is too large or too small to square. Change its units": (
+            (np.maximum(lower, -upper) > LARGEST_TARGET)
+            | ((lower == upper) & (lower != 0) & (abs(lower) < 1 / LARGEST_TARGET))
+        ),
         "the lower bound is above the upper. Write .between(lo, hi)": lower > upper,
         "sigma must be finite and not negative": ~(np.isfinite(sigma) & (sigma >= 0)),
         "a probability must lie in [0, 1]. Write 5% as 0.05": constraint.statistic.is_probability

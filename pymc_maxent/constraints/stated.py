@@ -36,7 +36,7 @@ def _part(value: Any, whole: Any, argument: Any) -> Any:
     """What a value stated for `whole` says of `argument`, if that is it or one of its elements."""
     if _same(whole, argument):
         return value
-    node = getattr(argument, "owner", None)
+    node: Any = getattr(argument, "owner", None)
     is_element = node and isinstance(node.op, Subtensor) and _same(whole, node.inputs[0])
     if is_element and isinstance(value, Variable) and None not in whole.type.shape:
         return node.op(pt.broadcast_to(value, whole.type.shape), *node.inputs[1:])

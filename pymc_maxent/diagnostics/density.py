@@ -64,6 +64,12 @@ class Density:
             for factor in _log_densities(model, terms)
             if moving_values.intersection(ancestors([factor]))
         ]
+        # An angle's density repeats, but its draws are all stored in one turn.
+        factors += [
+            pt.where((abs(model.rvs_to_values[rv]) <= np.pi).all(), 0.0, -np.inf)
+            for rv in moving
+            if getattr(model.rvs_to_transforms[rv], "name", None) == "circular"
+        ]
         outputs = [sum(factors, pt.constant(0.0)), *model.replace_rvs_by_values(list(features))]
         upstream = set(ancestors(outputs))
         if depends_on_chance(outputs):

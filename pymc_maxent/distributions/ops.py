@@ -74,9 +74,10 @@ class Tabulate(LazyBackends):
 
     def compute(self, packed: Array, values: Array) -> Array:
         """NaN where there is no solution. One table serves all values that share arguments."""
-        rows, which = np.unique(packed.reshape(-1, packed.shape[-1]), axis=0, return_inverse=True)
+        rows = packed.reshape(-1, packed.shape[-1])
         groups: Sequence[Any] = [slice(None)]
         if len(rows) > 1:
+            rows, which = np.unique(rows, axis=0, return_inverse=True)
             which = np.broadcast_to(which.reshape(packed.shape[:-1]), values.shape).ravel()
             groups = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
         flat, out = values.ravel(), np.empty(values.size)
@@ -88,7 +89,7 @@ class Tabulate(LazyBackends):
                     out[group] = np.nan
                     continue
                 if self.job == "icdf":
-                    out[group] = table.quantile(flat[group])
+                    out[group] = table.quantile(flat[group], is_reused=not self.family.parameters)
                 else:
                     out[group] = table.log_tail(flat[group], upper=self.job == "logccdf")
         return out.reshape(values.shape)

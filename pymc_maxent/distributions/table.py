@@ -13,7 +13,7 @@ from pymc_maxent.quadrature.solving import Exact
 from pymc_maxent.solvers.dual import Array
 
 STEEPEST = 7.0  # nats across one panel, for a polynomial to keep its relative accuracy
-GUIDE_CELLS, MANY = 8192, 30_000
+GUIDE_CELLS, MANY, BLOCK = 8192, 30_000, 2**14
 TO_INTEGRAL = legendre.legint(TO_LEGENDRE, lbnd=-1)
 
 
@@ -120,19 +120,24 @@ class Table:
             share[panel == own] = (total(below[panel == own] - 0.5) - first) / (last - first)
         return share
 
-    def quantile(self, u: Array) -> Array:
-        if len(u) < MANY:
+    def quantile(self, u: Array, is_reused: bool = False) -> Array:
+        if len(u) < MANY and not is_reused:
             return self._exact_quantile(u)
-        # Many at once go through cubics on an even grid, wherever those have proved accurate.
+        blocks = np.split(u, range(BLOCK, len(u), BLOCK))
+        x = np.concatenate([self._guided_quantile(block) for block in blocks])
+        if len(rest := np.flatnonzero(np.isnan(x))):
+            x[rest] = self._exact_quantile(u[rest])
+        return x
+
+    def _guided_quantile(self, u: Array) -> Array:
+        """By cubics on an even grid, wherever those have proved accurate, and NaN elsewhere."""
         scaled = u * GUIDE_CELLS
-        cell = np.nan_to_num(scaled).astype(np.intp).clip(0, GUIDE_CELLS - 1)
+        cell = np.fmin(np.fmax(scaled, 0), GUIDE_CELLS - 1).astype(np.intp)
         scaled -= cell
         x = self._guide[3].take(cell)
         for coefficients in self._guide[2::-1]:
             x *= scaled
             x += coefficients.take(cell)
-        rest = np.flatnonzero(np.isnan(x))
-        x[rest] = self._exact_quantile(u[rest])
         return x
 
     @cached_property

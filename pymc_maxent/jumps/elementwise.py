@@ -6,7 +6,8 @@ from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
+from pymc.distributions.transforms import Interval
+from pymc.logprob.transforms import CircularTransform, Transform
 from pytensor.graph import Constant, Variable, graph_inputs
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
@@ -37,13 +38,22 @@ class Unchanged(Transform):
         return pt.zeros_like(value)
 
 
+def unwarped(transform: Transform | None) -> Transform:
+    """What goes under a warp. An angle's jumps would recur on every turn, so it is kept to one."""
+    if isinstance(transform, CircularTransform):
+        return Interval(-np.pi, np.pi)
+    return transform or Unchanged()
+
+
 class ElementwiseJumps(Transform):
     """`base`, and then the warp that `warp_of(*rv_inputs)` gives."""
 
     name, ndim_supp = "jumps", 0
 
-    def __init__(self, base: Transform, warp_of: Callable[..., Warp]) -> None:
-        self.base, self.warp_of = base, warp_of
+    def __init__(
+        self, base: Transform, warp_of: Callable[..., Warp], fixed_edges: Sequence["Edge"] = ()
+    ) -> None:
+        self.base, self.warp_of, self.fixed_edges = base, warp_of, fixed_edges
 
     def forward(self, value: TensorVariable, *inputs: Variable) -> TensorVariable:
         z = self.warp_of(*inputs).forward(self.base.forward(value, *inputs))
@@ -69,7 +79,7 @@ def jump_transform(
     if not rv.dtype.startswith("float"):
         return base
     inputs = rv.owner.inputs
-    density = _Density(rv.owner.op.prior, log_tilt, base or Unchanged(), rv.ndim, rv.dtype)
+    density = _Density(rv.owner.op.prior, log_tilt, unwarped(base), rv.ndim, rv.dtype)
     x, steps = density.steps(inputs)
     if not steps:
         return base
@@ -104,7 +114,7 @@ def jump_transform(
     if not live:
         return base
     warp = density.fitted(live, inputs, rounds=3).evaluated()
-    return ElementwiseJumps(density.base, lambda *_: warp)
+    return ElementwiseJumps(density.base, lambda *_: warp, live)
 
 
 type Edge = tuple[TensorVariable, TensorVariable]  # a threshold, and the rise in log density there

@@ -116,7 +116,9 @@ class Planner:
             found = function(2 * n + 2, *self.cloud.constrain(points))[0].reshape(2, n + 1, -1)
             slopes[at] = np.nan_to_num((found[:, 1:] - found[:, :1]) / h, posinf=0, neginf=0).mT
         self.variance = sum(((x**2).sum(axis=(0, 2)) for x in slopes.values()), np.zeros(1))
-        return {at: x for at, x in slopes.items() if _can_carry(self.cloud.variables[at])}
+        return {
+            at: x for at, x in slopes.items() if _can_pivot(self.model, self.cloud.variables[at])
+        }
 
     def _ranked(self, slopes: dict[int, np.ndarray]) -> list[int]:
         """The variables in the most events first, and then those that move them most."""
@@ -296,6 +298,7 @@ class Planner:
         return np.where(abs(jumps) > 1e-4, jumps, 0)
 
 
-def _can_carry(rv: Variable) -> bool:
+def _can_pivot(model: pm.Model, rv: Variable) -> bool:
+    is_angle = getattr(model.rvs_to_transforms[rv], "name", None) == "circular"
     is_inlined = getattr(rv.owner.op, "inline_logprob", False)
-    return isinstance(rv.type, TensorType) and not is_inlined
+    return isinstance(rv.type, TensorType) and not (is_inlined or is_angle)

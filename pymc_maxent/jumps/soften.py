@@ -1,23 +1,25 @@
 """Make an updated model easy for NUTS, without changing its distribution."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorType
 
 from pymc_maxent.graphs import substitute
 from pymc_maxent.internals import replace_potential
-from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud
+from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud, spread
 from pymc_maxent.jumps.edges import PlainTilts, find_crossings
-from pymc_maxent.jumps.elementwise import Unchanged
+from pymc_maxent.jumps.elementwise import ElementwiseJumps, Unchanged
 from pymc_maxent.jumps.lines import JumpsAlongLines
 from pymc_maxent.jumps.ops import Carry, Steer, carrier
 from pymc_maxent.jumps.pivots import Pivot, Planner
 from pymc_maxent.jumps.smoothing import Smoothing, smooth_the_rest
 from pymc_maxent.jumps.steps import steps_of
+from pymc_maxent.jumps.warp import Warp
 
 # How far the density without jumps may rise above the true one, which keeps it proper.
 MAX_EXCESS = 30.0
@@ -25,22 +27,22 @@ MAX_EXCESS = 30.0
 CROSSABLE = 0.5
 
 
-def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> pm.Model:
+def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> None:
     """Cancel each jump of a tilt by a transform, and keep NUTS from any that has none.
 
-    The model is changed in place and returned, so it must be the update's own copy. Its variables
+    The model is changed in place, so it must be the update's own copy. Its variables
     stay the same objects, and their joint density is unchanged. Only the Potential is replaced.
     """
     continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
     if not steps_of(_unsteered(model[tilt_name]), continuous, model.basic_RVs):
-        return model
+        return
     # Events of an earlier update may share a pivot with these, so all are planned afresh.
     names = list(dict.fromkeys([*_restore(model), model[tilt_name].name]))
     cloud = prior_cloud(model, [model[name] for name in names], rng)
     tilts = PlainTilts.of([model[name] for name in names], cloud.variables)
     live = find_crossings(tilts, cloud, rng).live_steps if tilts.steps else []
     if not live:
-        return model
+        return
 
     cloud = _cloud_without_jumps(model, names, tilts, live, cloud, rng)
     crossings = find_crossings(tilts, cloud, rng)
@@ -50,7 +52,42 @@ def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> p
     rest = smooth_the_rest(tilts, planner.left(), cloud, crossings)
     if rest.steps:
         _steer(model, names, tilts, rest)
-    return model
+
+
+def fit_to_data(model: pm.Model, rng: np.random.Generator) -> None:
+    """Refit each tilted variable's warp to the posterior, which may be far narrower than its prior.
+
+    This too changes the update's own copy in place.
+    """
+    informed = set(ancestors(model.observed_RVs))
+    transforms = {
+        rv: transform
+        for rv, transform in model.rvs_to_transforms.items()
+        if rv in informed and isinstance(transform, ElementwiseJumps) and transform.fixed_edges
+    }
+    if not transforms:
+        return
+    undone = []
+    for rv, transform in transforms.items():
+        _set_transform(model, rv, transform.base)
+        u = transform.base.forward(rv, *rv.owner.inputs)
+        undone += [-jump * (u > threshold) for threshold, jump in transform.fixed_edges]
+    potentials = [*model.potentials, *undone]
+    cloud = posterior_cloud(model, prior_cloud(model, undone, rng), potentials, rng)
+    for rv, rows in zip(cloud.variables, cloud.rows, strict=True):
+        if rv not in transforms:
+            continue
+        transform = transforms[rv]
+        if np.all((scale := spread(rows)) > 0):
+            edges = map(list, zip(*transform.fixed_edges, strict=True))
+            warp = Warp.of(pt.constant(np.median(rows, axis=0)), pt.constant(scale), *edges)
+            fixed = partial(_always, warp.evaluated())
+            transform = ElementwiseJumps(transform.base, fixed, transform.fixed_edges)
+        _set_transform(model, rv, transform)
+
+
+def _always(warp: Warp, *_: Variable) -> Warp:
+    return warp
 
 
 def _steer(model: pm.Model, names: Sequence[str], tilts: PlainTilts, rest: Smoothing) -> None:
@@ -98,9 +135,7 @@ def _restore(model: pm.Model) -> list[str]:
             names += transform.tilt_names
             if node := carrier(rv.owner.inputs):
                 rv.owner.inputs[rv.owner.inputs.index(node.outputs[0])] = node.inputs[0]
-            _set_transform(
-                model, rv, None if isinstance(transform.base, Unchanged) else transform.base
-            )
+            _set_transform(model, rv, transform.base)
     for potential in steered(model):
         names.append(potential.name)
         replace_potential(model, potential.name, _unsteered(potential))
@@ -118,5 +153,6 @@ def _unsteered(potential: Variable) -> Variable:
 
 
 def _set_transform(model: pm.Model, rv: Variable, transform: object) -> None:
+    transform = None if isinstance(transform, Unchanged) else transform
     del model.values_to_rvs[model.rvs_to_values[rv]]
     model.create_value_var(rv, default_transform=transform, transform=pm.util.UNSET)

@@ -29,6 +29,7 @@ TOLERANCE = 1e-10  # on the Newton decrement: the residual, in standard deviatio
 NOISY_TOLERANCE = 1e-6  # accepted instead once rounding stops all progress
 REDUNDANT_VARIANCE = 1e-13  # a feature with less of its variance unexplained repeats the others
 REDUNDANT_MISMATCH = 1e-7  # and its target may then differ from theirs by this many sd
+FURTHEST = 1e150  # the square of a larger residual overflows
 EDGE_STEPS = 8
 MANY_FEATURES = 4
 
@@ -179,6 +180,8 @@ def minimise(
         # so a small decrement counts only once the variances have stopped moving.
         settled = True
         for j in range(len(lam)):
+            if max(targets.lower[j] - mean[j], mean[j] - targets.upper[j]) > FURTHEST:
+                return Minimum(STALLED, lam, log_z, whitener)
             steady = abs(cov[j, j] - variance[j]) <= 1e-3 * cov[j, j] + targets.rounding[j] ** 2
             settled = settled and (steady or whitener[j, j] == 0)
             variance[j] = cov[j, j]

@@ -17,7 +17,7 @@ from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.diagnostics import storage
 from pymc_maxent.diagnostics.check import CheckReport, check_record
 from pymc_maxent.diagnostics.record import Record
-from pymc_maxent.jumps import sample_with_jumps, soften_jumps
+from pymc_maxent.jumps import fit_to_data, sample_with_jumps, soften_jumps
 from pymc_maxent.measures.escalation import solve_on_draws
 from pymc_maxent.predictive import integrate_out
 from pymc_maxent.solvers.solution import Solution
@@ -134,7 +134,10 @@ class ConstraintUpdate:
             )
             storage.require_match(solution, fingerprint)
 
-        new = plan.apply(solution, partial(soften_jumps, rng=jump_rng))
+        new = plan.apply(solution)
+        if new.tilt_name is not None:
+            soften_jumps(new.model, new.tilt_name, jump_rng)
+        fit_to_data(new.model, jump_rng)
         self.model, self.solution, self._progressbar = new.model, solution, progressbar
         self.parts = Record(
             original=model,

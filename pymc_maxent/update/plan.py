@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 from pymc_maxent.constraints.labels import Labelling
 from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import arguments_of, lower, symbolic_parts, tensor_axes
-from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.graphs import shapes_of
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update.exact import OneVariable
@@ -78,7 +78,7 @@ class Plan:
             parts.append((*places, solution))
         return joined(self.statement, parts)
 
-    def apply(self, solution: Solution, soften: Callable[[Model, str], Model]) -> Applied:
+    def apply(self, solution: Solution) -> Applied:
         """Swap in a tilted distribution wherever one is exact; a Potential does the rest."""
         model, statement, theta = self._model, self.statement, np.array(solution.nuisance)
         features = statement.tensors(theta)
@@ -111,7 +111,4 @@ class Plan:
             name = model.name_for(unused_tilt_name(model))
             roles[name] = "likelihood" if self._with_data else "prior"
         new_model, new_features = copy_with_tilt(model, swaps, tilt, roles, features)
-        if name is not None and (softened := soften(new_model, name)) is not new_model:
-            same = {variable: softened[key] for key, variable in new_model.named_vars.items()}
-            new_model, new_features = softened, substitute(new_features, same)
         return Applied(new_model, new_features, features, roles, name, closed_forms)

@@ -85,3 +85,19 @@ def test_any_other_event_is_smoothed_or_kept_from_nuts():
         assert_mean(radius > 2, 0.3 * np.exp(-0.85))
     with pytest.raises(Exception, match=r"update\.sample"):
         pm.NUTS(model=update.model)
+
+
+def test_a_narrow_posterior_that_straddles_a_threshold():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 10), 0.03, observed=1.03)
+    update = ConstraintUpdate(model, P(model["x"] > 1) == 0.02, on="prior", random_seed=1)
+    idata = pm.sample(model=update.model, **QUIET)
+    assert not idata.sample_stats["diverging"].any()
+    odds = (
+        stats.norm.cdf(1)
+        / stats.norm.sf(1)
+        * (0.02 / 0.98)
+        * stats.norm.cdf(0.1)
+        / stats.norm.sf(0.1)
+    )
+    assert_mean(idata.posterior["x"] > 1, odds / (1 + odds))

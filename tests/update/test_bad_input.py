@@ -1,10 +1,12 @@
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pymc_maxent import ConstraintUpdate, Corr, E, InfeasibleError, P, Quantile, Var
+from pymc_maxent import ConstraintUpdate, Corr, E, InfeasibleError, MaxEntError, P, Quantile, Var
 
 with pm.Model() as other:
     foreign = pm.Normal("foreign")
@@ -59,3 +61,18 @@ def test_a_potential_must_be_classed():
         pm.Potential("extra", -abs(z))
     with pytest.raises(ValueError, match=r'potentials={"extra": "prior"}'):
         ConstraintUpdate(weighted, [E(z) == 1])
+
+
+@pytest.mark.parametrize("target", [1e9, 1e20, -1e100])
+def test_a_huge_target_is_right_or_refused(target):
+    with pm.Model() as model:
+        x = pm.Normal("x")
+    with suppress(MaxEntError):
+        assert ConstraintUpdate(model, E(x) == target).solution.lam == pytest.approx([-target])
+
+
+def test_a_feature_that_is_always_zero_cannot_be_moved():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+    with pytest.raises(InfeasibleError):
+        ConstraintUpdate(model, E(x - x) == 1)

@@ -61,6 +61,11 @@ class Chains:
         return self._tilt.has_gradient and not self._tilt.space.is_discrete.any()
 
     @property
+    def is_quick(self) -> bool:
+        """Whether draws are cheap enough to spend on a margin of safety."""
+        return self.is_nuts or getattr(self._sampler, "is_quick", False)
+
+    @property
     def room(self) -> float:
         return self.limit - self.drawn
 

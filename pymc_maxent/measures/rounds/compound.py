@@ -17,6 +17,7 @@ from pymc_maxent.solvers.dual import Array
 
 # Its NUTS starts from a unit metric, and Metropolis rescales only every 100 steps.
 LEAST_TUNE = 300
+FEW_STEPS = 64  # for a draw by walkers
 
 
 class Compound:
@@ -25,6 +26,10 @@ class Compound:
     def __init__(self, tilt: Tilt) -> None:
         self._tilt, self._walkers = tilt, Walkers(tilt)
         self._guide: Array | None = None
+
+    @property
+    def is_quick(self) -> bool:
+        return self._guide is not None and self._walkers.steps <= FEW_STEPS
 
     @cached_property
     def _step(self) -> CompoundStep:

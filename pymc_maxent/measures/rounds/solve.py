@@ -136,8 +136,7 @@ class Rounds:
         relative = errors.relative_error(fitted.targets)
         error, spread = relative.max(), np.max(errors.lam_se * errors.sd)
         needed = max(worth * (error / tol) ** 2, min(LEAST_WORTH, 10 / tol))
-        # Python-level steps are too slow to spend on accuracy that was not asked for.
-        aim = AIM if chains.is_nuts else 1.3
+        aim = AIM if chains.is_quick else 1.3
         goal = max(needed, worth * (aim * error / tol) ** 2)
         if chains.is_nuts:
             work = self._tilt.cost * max(1.0, self.gradients / max(1, chains.drawn))

@@ -28,7 +28,7 @@ class Walkers:
         ]
         self._index_logp = space.evaluator([sum(own)]) if own else None
         self._most = min(MAX_STEPS, MAX_WORK / (tilt.cost + 20 * space.dimension))
-        self._steps = 4 * space.dimension
+        self.steps = 4 * space.dimension
 
     def run(
         self, starts: Array, draws: int, guide: Array, rng: np.random.Generator
@@ -36,16 +36,16 @@ class Walkers:
         """`draws` positions for each start, a walker after another. None if they mix too slowly."""
         x = np.repeat(starts, WALKERS, axis=0)
         while True:
-            if self._steps > self._most:
+            if self.steps > self._most:
                 return None
-            before = self._advance(x, 3 * self._steps, guide, rng)
-            x = self._advance(before, self._steps, guide, rng)
+            before = self._advance(x, 3 * self.steps, guide, rng)
+            x = self._advance(before, self.steps, guide, rng)
             if _memory(self._summaries(before), self._summaries(x)) < MAX_CORRELATION:
                 break
-            self._steps *= 2
-        path = [self._advance(x, 4 * self._steps, guide, rng)]
+            self.steps *= 2
+        path = [self._advance(x, 4 * self.steps, guide, rng)]
         while len(path) * WALKERS < draws:
-            path.append(self._advance(path[-1], self._steps, guide, rng))
+            path.append(self._advance(path[-1], self.steps, guide, rng))
         by_chain = np.stack(path, axis=1).reshape(len(starts), -1, x.shape[1])
         return by_chain[:, :draws].reshape(-1, x.shape[1])
 
