@@ -71,7 +71,7 @@ JOBS: dict[str, tuple[Callable[[], Pair], str]] = {
     "solve": (solve, "quad and secant"),
     "a million MaxEnt draws": (draws, "quad, secant and UNU.RAN"),
     "gradient, symbolic target": (symbolic_target, "the model with λ given"),
-    "the same": (partial(symbolic_target, "root"), "optimize.root"),
+    "gradient, symbolic target, again": (partial(symbolic_target, "root"), "optimize.root"),
     "reweight, 1,000,000 × 20": (reweight, "entropy_pooling"),
     "check": (partial(diagnostic, "check"), "az.summary"),
     "estimate_multipliers": (partial(diagnostic, "estimate_multipliers"), "a loop over dlogp"),

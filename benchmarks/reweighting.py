@@ -1,7 +1,8 @@
 """`reweight` beside entropy pooling and entropy balancing packages, on the same tables.
 
 Each row is against one peer. The notes give both sides' worst residual in standard deviations,
-as `entropy_pooling` has no tolerance to set and stops short of 1e-8.
+as `entropy_pooling` has no tolerance to set and stops short of 1e-8. They also give our time in
+reads of the matrix, which is the machine's limit.
 """
 
 import tracemalloc

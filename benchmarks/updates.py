@@ -49,7 +49,7 @@ def gradient_timer(model):
 
 
 def per_effective_draw(model):
-    idata = pm.sample(20_000, model=model, chains=2, random_seed=1, progressbar=False, quiet=True)
+    idata = pm.sample(40_000, model=model, chains=2, random_seed=1, progressbar=False, quiet=True)
     return idata.posterior.attrs["sampling_time"] / float(
         az.ess(idata).dataset.to_dataarray().min()
     )
@@ -92,7 +92,13 @@ def route_rows():
             if route is quadrature:
                 theirs, name = lambda t=targets: list(map(by_scipy, t)), "quad and secant"
             job = f"update by {route.__name__.replace('_', ' ')}"
-            yield Row(job, f"{n} constraints", best_time(update, 2), best_time(theirs, 1), name)
+            yield Row(
+                job,
+                f"{n} constraint" + "s" * (n > 1),
+                best_time(update, 2),
+                best_time(theirs, 1),
+                name,
+            )
 
 
 def rows():
@@ -102,5 +108,5 @@ def rows():
     yield from route_rows()
     models, name = (by_update().model, with_potential()), "a Potential with λ known"
     yield Row("orings gradient", "one", *in_turns(*map(gradient_timer, models)), name)
-    times = in_turns(*(partial(per_effective_draw, model) for model in models), turns=3)
+    times = in_turns(*(partial(per_effective_draw, model) for model in models))
     yield Row("orings sampling", "an effective draw", *times, name)

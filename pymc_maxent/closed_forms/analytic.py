@@ -132,11 +132,17 @@ def _regress(family: Family, f: Array) -> Affine | None:
     units = np.abs(design).clip(1e-300).max(axis=1).clip(max=1.0)
     sizes = np.abs(design / units[:, None]).sum(axis=0)
     coefficients = np.empty((len(f), len(design)))
-    for row, feature in zip(coefficients, f, strict=True):
+    # One fit to all features settles those of ordinary scale, which saves three fits each.
+    joint = np.linalg.lstsq(design.T, f.T)[0].T
+    joint[abs(joint) < 1e-13 * abs(joint).max(axis=1, keepdims=True)] = 0.0
+    scale = abs(joint) @ abs(design)
+    allowed = 1e-13 * (scale + np.median(scale, axis=1, keepdims=True))
+    is_exact = np.all(abs(f - joint @ design) <= allowed, axis=1)
+    coefficients[is_exact] = joint[is_exact]
+    for j in np.flatnonzero(~is_exact):
+        row, feature = coefficients[j], f[j]
         # Each point is weighted by how finely it is rounded, as the previous fit tells.
         size, row[:] = sizes * (np.abs(feature) / sizes).max() + 1e-300, 0.0
-        if not feature.any():
-            continue
         for _ in range(3):
             weighted = design / size
             norms = np.abs(weighted).max(axis=1)
