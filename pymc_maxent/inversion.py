@@ -87,21 +87,6 @@ def guarded_roots(expression: TensorVariable, x: TensorVariable) -> list[Root] |
         return None
 
 
-def affine_parts(
-    expression: TensorVariable, x: TensorVariable
-) -> tuple[TensorVariable, TensorVariable] | None:
-    """The intercept and the slope in the scalar `x`, if the expression is affine in it."""
-    inverter = _Inverter(expression, x)
-    if expression not in inverter.moving:
-        return expression, pt.zeros_like(expression, dtype="float64")
-    slope = inverter.slopes.get(expression)
-    return (
-        None
-        if slope is None
-        else (inverter.at(expression, _float(0)), inverter.at(slope, _float(0)))
-    )
-
-
 def moved_by(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Variable]:
     """The variables of a graph whose values, not just shapes, depend on `sources`."""
     moving = set(sources)

@@ -4,7 +4,7 @@ import pytest
 from scipy import special
 
 from pymc_maxent.graphs import evaluate, substitute
-from pymc_maxent.inversion import affine_parts, guarded_roots, roots
+from pymc_maxent.inversion import guarded_roots, roots
 
 x, a = pt.dscalar("x"), pt.dscalar("a")
 NAN = np.nan
@@ -65,11 +65,6 @@ def test_gradient_is_right_and_never_nan(at, expected):
     ((value, _),) = guarded_roots(pt.exp(x) - a, x)
     (slope,) = evaluate(substitute([pt.grad(value, a)], {a: pt.constant(np.float64(at))}))
     assert slope == pytest.approx(expected)
-
-
-def test_affine_parts():
-    assert evaluate(affine_parts(2 * (x + 3) - x / 4, x)) == [6, 1.75]
-    assert affine_parts(x * x, x) is None
 
 
 def test_roots_look_through_indexing_and_stacking():

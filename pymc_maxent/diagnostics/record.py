@@ -21,7 +21,6 @@ class Record:
     """In terms of the original model."""
     features: list[TensorVariable]
     """f in terms of the new model, one tensor per constraint."""
-    original_features: list[TensorVariable]
     solution: Solution
     on: Literal["prior", "posterior"]
     roles: Mapping[str, Literal["prior", "likelihood"]]

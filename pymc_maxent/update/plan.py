@@ -25,7 +25,6 @@ class Applied(NamedTuple):
 
     model: Model
     features: list[Variable]
-    original_features: list[Variable]
     roles: dict[str, Role]
     tilt_name: str | None
     closed_forms: dict[str, Variable]
@@ -111,4 +110,4 @@ class Plan:
             name = model.name_for(unused_tilt_name(model))
             roles[name] = "likelihood" if self._with_data else "prior"
         new_model, new_features = copy_with_tilt(model, swaps, tilt, roles, features)
-        return Applied(new_model, new_features, features, roles, name, closed_forms)
+        return Applied(new_model, new_features, roles, name, closed_forms)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
 from scipy import optimize, special, stats
 
-from pymc_maxent import ConstraintUpdate, E
+from pymc_maxent import ConstraintUpdate, E, P
 from pymc_maxent.measures.prior import Prior
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -65,3 +66,19 @@ def test_forward_draws_are_used_only_where_they_follow_the_density(make, can_dra
     with pm.Model() as model:
         x = make()
     assert Prior(model, [x], []).can_draw == can_draw
+
+
+def test_single_precision():
+    with pytensor.config.change_flags(floatX="float32"):
+        with pm.Model() as model:
+            a, b, w = pm.Normal("a"), pm.Normal("b"), pm.Weibull("w", 1, 2)
+        update = ConstraintUpdate(model, [P(a + b > 1) == 0.5, E(w) == 3], **QUIET)
+    lam = [special.logit(stats.norm.sf(0.5**0.5)), 1 / 3 - 1 / 2]
+    assert update.solution.lam == pytest.approx(lam, abs=0.02)
+
+
+def test_angles_pass_their_check():
+    with pm.Model() as model:
+        a, b = pm.VonMises("a", 0, 1), pm.VonMises("b", 3, 2)
+    update = ConstraintUpdate(model, [E(pt.cos(a - b)) == 0.3, P(a > 2) == 0.3], **QUIET)
+    assert update.check(update.sample_prior_predictive(3000, random_seed=1)).ok
