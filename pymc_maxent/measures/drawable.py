@@ -9,6 +9,7 @@ from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
+from pytensor.graph.basic import equal_computations
 from pytensor.tensor import TensorType
 
 from pymc_maxent.batching import BatchFunction
@@ -66,7 +67,20 @@ def is_confined(model: Model, rv: Variable) -> bool:
 
 def _is_default(rv: Variable, transform: Transform) -> bool:
     default = default_transform(rv.owner.op, rv)
-    return type(default) is type(transform) and transform.name != "interval"
+    if type(default) is not type(transform):
+        return False
+    if transform.name != "interval":
+        return True
+    pairs = zip(*(t.args_fn(*rv.owner.inputs) for t in (default, transform)), strict=True)
+    return all(
+        a is b
+        or (
+            a is not None
+            and b is not None
+            and equal_computations(*([pt.as_tensor(x)] for x in (a, b)))
+        )
+        for a, b in pairs
+    )
 
 
 def _is_lost(x: Variable, rv: Variable, transform: Transform) -> Variable:
