@@ -56,7 +56,7 @@ def is_confined(model: Model, rv: Variable) -> bool:
     if isinstance(rv.type, TensorType) and getattr(transform, "ndim_supp", 1) == 0:
         x = pt.full(rv.shape, point)
         candidates.append((x, (logp(rv, x, warn_rvs=False) > -np.inf).all()))
-    lost = [is_possible & _is_lost(x, rv, transform) for x, is_possible in candidates]
+    lost = [is_possible & is_lost(x, rv, transform) for x, is_possible in candidates]
     points = PROBES.astype(rv.dtype)
     try:
         function = BatchFunction(lost, {point: points})
@@ -83,7 +83,7 @@ def _is_default(rv: Variable, transform: Transform) -> bool:
     )
 
 
-def _is_lost(x: Variable, rv: Variable, transform: Transform) -> Variable:
+def is_lost(x: Variable, rv: Variable, transform: Transform) -> Variable:
     """Whether no unconstrained value leads to x."""
     u = transform.forward(x, *rv.owner.inputs)
     x, u, back = (

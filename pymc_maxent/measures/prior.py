@@ -12,7 +12,9 @@ from pytensor.graph import Variable, ancestors
 from pymc_maxent.batching import BatchFunction
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graphs import substitute
-from pymc_maxent.measures.drawable import has_draws, is_confined, is_improper
+from pymc_maxent.measures.drawable import has_draws, is_confined, is_improper, is_lost
+
+LEAST_KEPT = 0.03  # of forward draws, by the transforms that confine them
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,32 @@ class Prior:
         return known
 
     @cached_property
-    def is_confined(self) -> bool:
-        return any(is_confined(self.model, rv) for rv in self.variables)
+    def confined(self) -> list[Variable]:
+        return [rv for rv in self.variables if is_confined(self.model, rv)]
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.potentials or self.confined)
 
     @cached_property
     def can_draw(self) -> bool:
         """Whether weighted forward draws stand in for it."""
-        return not self.observed and all(map(has_draws, self.variables)) and not self.is_confined
+        if self.observed or not all(map(has_draws, self.variables)):
+            return False
+        if not self.confined:
+            return True
+        (walls,) = BatchFunction([sum(self._walls)])(1000, rng=np.random.default_rng(0))
+        return bool(np.mean(walls == 0) > LEAST_KEPT)
 
     @property
     def log_weight(self) -> Variable:
         terms = (pt.as_tensor(p, allow_xtensor_conversion=True).sum() for p in self.potentials)
-        return sum(terms, pt.constant(0.0, dtype="float64"))
+        return sum([*terms, *self._walls], pt.constant(0.0, dtype="float64"))
+
+    @property
+    def _walls(self) -> list[Variable]:
+        lost = (is_lost(rv, rv, self.model.rvs_to_transforms[rv]) for rv in self.confined)
+        return [pt.where(own, -np.inf, 0.0) for own in lost]
 
     def sampler(
         self,

@@ -156,7 +156,7 @@ def _before(
         return _values(record, tensors, given, "prior" if is_prior else "posterior")
     potentials = [p for p in model.potentials if record.roles.get(p.name) == "prior"]
     prior = Prior.of(model, tensors, potentials)
-    if prior.can_draw and not prior.potentials:
+    if prior.can_draw and not prior.is_weighted:
         return stack_rows(prior.sampler(tensors)(4 * draws, rng=rng)[1:])
     try:
         return stack_rows(draw_prior(model, prior.potentials, tensors, draws, rng))

@@ -40,7 +40,7 @@ class OneVariable:
 
     @classmethod
     def of(cls, prior: Prior, statement: Statement) -> "OneVariable | None":
-        if len(prior.variables) > 1 or prior.potentials or prior.is_confined:
+        if len(prior.variables) > 1 or prior.is_weighted:
             return None
         if not isinstance(prior.variables[0].type, TensorType):
             return None

@@ -51,7 +51,7 @@ def test_a_transform_that_rules_values_out_is_part_of_the_prior():
 
 
 @pytest.mark.parametrize(
-    ("make", "can_draw"),
+    ("make", "is_plain"),
     [
         (lambda: pm.Uniform("x", 0, pm.Gamma("top", 2, 1)), True),
         (lambda: pm.Beta("x", 2, 2, default_transform=transforms.Interval(0, 1)), True),
@@ -62,10 +62,11 @@ def test_a_transform_that_rules_values_out_is_part_of_the_prior():
         (lambda: pm.CAR("x", np.zeros(2), 1 - np.eye(2), 0.5, 1), False),
     ],
 )
-def test_forward_draws_are_used_only_where_they_follow_the_density(make, can_draw):
+def test_plain_forward_draws_are_used_only_where_they_follow_the_density(make, is_plain):
     with pm.Model() as model:
         x = make()
-    assert Prior(model, [x], []).can_draw == can_draw
+    prior = Prior(model, [x], [])
+    assert (prior.can_draw and not prior.is_weighted) == is_plain
 
 
 def test_single_precision():

@@ -41,7 +41,7 @@ def given_round(
         f"have {divergences} divergences": divergences > 0,
         f"have an R-hat of {worst:.2f}": worst >= MAX_R_HAT,
         "may ignore the model's Potentials": group == "prior" and tilt.space.prior.potentials,
-        "ignore the model's transforms": group == "prior" and tilt.space.prior.is_confined,
+        "ignore the model's transforms": group == "prior" and tilt.space.prior.confined,
     }
     if fault := next((text for text, found in faults.items() if found), None):
         warnings.warn(f"The given {group} draws {fault}, so new ones replace them.", stacklevel=5)

@@ -60,7 +60,7 @@ class Rounds:
     def _start(self) -> None:
         """Draw from the measure itself, and set up the search of its support."""
         space, tilt, pool, rng = self._space, self._tilt, self._pool, self._rng
-        if not pool.rounds and space.prior.can_draw and not space.prior.potentials:
+        if not pool.rounds and space.prior.can_draw and not space.prior.is_weighted:
             if self._chains.room < 2 * self._size:
                 raise self._chains.exhausted("the draws had not reached the target")
             position = space.draw(int(min(4 * self._size, self._chains.room / 2)), rng)
