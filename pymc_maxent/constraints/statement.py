@@ -14,6 +14,8 @@ from pymc_maxent.constraints.kinds import MEAN, Kind
 from pymc_maxent.constraints.language import Constraint, describe_target
 from pymc_maxent.solvers.dual import EPSILON, ROUNDINGS, Array, Targets
 
+SMALLEST_FEATURE = 1e-150
+
 type Shape = tuple[int, ...]
 
 
@@ -178,6 +180,11 @@ class Statement:
                         f"{'NaN' if np.isnan(argument).any() else 'infinite'} on {share.max():.2%} "
                         "of the prior. Make it finite wherever the prior has mass (look for a log, "
                         "root, division or overflow), or narrow the prior."
+                    )
+                if 0 < np.abs(argument).max(initial=0) < SMALLEST_FEATURE:
+                    raise ValueError(
+                        f"The expression in {constraint.statistic} is too small to square. "
+                        "Change its units."
                     )
             events = arguments[: constraint.statistic.is_probability]
             for event in events + (arguments[-1:] if block.kind.is_conditional else []):

@@ -13,7 +13,7 @@ from pytensor.graph.basic import equal_computations
 from pytensor.tensor import TensorType
 
 from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import is_random
+from pymc_maxent.graphs import is_random, shapes_of
 from pymc_maxent.internals import default_transform
 
 PROBES = np.outer([-1, 1], np.geomspace(1e-9, 1e9, 181)).ravel()
@@ -51,17 +51,17 @@ def is_confined(model: Model, rv: Variable) -> bool:
         transform = transform.base
     if getattr(transform, "name", "unchanged") == "unchanged" or _is_default(rv, transform):
         return False
-    candidates = [(rv, np.array(True))]
-    point = pt.scalar(dtype=rv.dtype)
-    if isinstance(rv.type, TensorType) and getattr(transform, "ndim_supp", 1) == 0:
-        x = pt.full(rv.shape, point)
-        candidates.append((x, (logp(rv, x, warn_rvs=False) > -np.inf).all()))
-    lost = [is_possible & is_lost(x, rv, transform) for x, is_possible in candidates]
-    points = PROBES.astype(rv.dtype)
+    point, points = pt.scalar(dtype=rv.dtype), PROBES.astype(rv.dtype)
+    lost = [is_lost(rv, rv, transform)] if has_draws(rv) else []
     try:
-        function = BatchFunction(lost, {point: points})
-    except NotImplementedError:  # there are no draws to mistrust
-        return is_improper(rv)
+        if isinstance(rv.type, TensorType) and getattr(transform, "ndim_supp", 1) == 0:
+            x = pt.full(shapes_of([rv])[0], point)
+            is_possible = (logp(rv, x, warn_rvs=False) > -np.inf).all()
+            lost.append(is_possible & is_lost(x, rv, transform))
+        # What cannot be tried counts as confined, which costs time and never accuracy.
+        function = BatchFunction(lost or [pt.constant(True)], {point: points})
+    except NotImplementedError:
+        return True
     return bool(np.any(function(len(points), points, rng=np.random.default_rng(0))))
 
 
@@ -90,4 +90,4 @@ def is_lost(x: Variable, rv: Variable, transform: Transform) -> Variable:
         pt.as_tensor(value, allow_xtensor_conversion=True)
         for value in (x, u, transform.backward(u, *rv.owner.inputs))
     )
-    return pt.isnan(u).any() | (abs(back - x) > 1e-3 * abs(x).max() + 1e-3).any()
+    return pt.isnan(u).any() | (abs(back - x) > 1e-3 * abs(x).max()).any()

@@ -57,7 +57,7 @@ class Space:
         graphs = [*model.logp(sources, sum=False), *model.replace_rvs_by_values(prior.expressions)]
         graphs = lower_dims(graphs, dict(zip(self.values, self.inputs, strict=True)))
         self.terms, self.expressions = graphs[: len(sources)], graphs[len(sources) :]
-        if prior.observed and depends_on_chance(graphs):
+        if prior.factors and depends_on_chance(graphs):
             raise ValueError(
                 "pm.Minibatch and pm.Simulator make the model's density random, so it has no one "
                 'posterior to update. Give it all of its data and a likelihood, or use on="prior".'

@@ -83,3 +83,31 @@ def test_angles_pass_their_check():
         a, b = pm.VonMises("a", 0, 1), pm.VonMises("b", 3, 2)
     update = ConstraintUpdate(model, [E(pt.cos(a - b)) == 0.3, P(a > 2) == 0.3], **QUIET)
     assert update.check(update.sample_prior_predictive(3000, random_seed=1)).ok
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pm.CustomDist("x", logp=lambda x: -(x**2), default_transform=transforms.log),
+        lambda: pm.Normal("x", 0, 1e-8, shape=3, transform=transforms.ZeroSumTransform([-1])),
+    ],
+)
+def test_a_confining_transform_is_seen_without_draws_and_at_any_scale(make):
+    with pm.Model() as model:
+        x = make()
+    assert Prior(model, [x], []).confined == [x]
+
+
+def test_a_minibatch_in_a_potential_is_refused():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        pm.Potential("p", -((pm.Minibatch(np.arange(50.0), batch_size=5) - x) ** 2).sum())
+    with pytest.raises(ValueError, match="Minibatch"):
+        ConstraintUpdate(model, E(x) == 1, on="posterior", potentials={"p": "likelihood"})
+
+
+def test_a_feature_whose_square_underflows_is_refused():
+    with pm.Model() as model:
+        gap = pm.Normal("a") + pm.Gamma("b", 2, 1) - 3
+    with pytest.raises(ValueError, match="too small to square"):
+        ConstraintUpdate(model, E(gap / 1e200) == 0, **QUIET)
