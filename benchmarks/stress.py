@@ -1,14 +1,17 @@
 """Random statements at scales from 1e−8 to 1e8, judged by independent oracles.
 
-Run as python -m benchmarks.stress. Every outcome should be right, or a named error.
+Run as python -m benchmarks.stress [kind ...]. Every outcome should be right, or a named error.
 """
 
+import sys
 from collections import Counter
+from multiprocessing import get_context
 
 import numpy as np
 import pymc as pm
 from scipy import optimize, special
 
+from benchmarks.pairs import two_variables
 from pymc_maxent import (
     ConstraintUpdate,
     E,
@@ -74,7 +77,7 @@ def joint_model(seed):
     return np.all(np.abs(cov @ (solution.lam - lam)) < 0.03 * sd)
 
 
-KINDS = {one_variable: 200, heavy_tail: 100, table: 120, joint_model: 80}
+KINDS = {one_variable: 200, heavy_tail: 100, table: 120, joint_model: 80, two_variables: 200}
 
 
 def outcome(kind, seed):
@@ -86,6 +89,12 @@ def outcome(kind, seed):
 
 if __name__ == "__main__":
     for kind, count in KINDS.items():
-        outcomes = {seed: outcome(kind, seed) for seed in range(1000, 1000 + count)}
+        if sys.argv[1:] and kind.__name__ not in sys.argv:
+            continue
+        seeds = range(1000, 1000 + count)
+        # New processes now and then, as each compiled model stays in memory.
+        with get_context("fork").Pool(maxtasksperchild=20) as pool:
+            found = pool.starmap(outcome, [(kind, seed) for seed in seeds], chunksize=1)
+        outcomes = dict(zip(seeds, found, strict=True))
         others = [seed for seed, result in outcomes.items() if result != "right"]
         print(kind.__name__, dict(Counter(outcomes.values())), *others, flush=True)

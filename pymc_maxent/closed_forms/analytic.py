@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.closed_forms.families import FAMILIES, Family, flat, laplace
+from pymc_maxent.closed_forms.monomials import Expansion
 from pymc_maxent.constraints.language import Constraint
-from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, NotNormalizableError
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.measures.feasibility import unattainable
 from pymc_maxent.measures.standalone import Standalone, trace
 from pymc_maxent.solvers.dual import Array, Targets, target_term
@@ -22,11 +22,6 @@ from pymc_maxent.solvers.fit import smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, STALLED, Minimum, minimise
 from pymc_maxent.solvers.solution import Solution
 
-# These can agree with a statistic at every test point and still differ from it in between.
-PIECEWISE = {
-    "gt", "lt", "ge", "le", "eq", "neq", "switch", "clip", "maximum", "minimum", "max", "min",
-    "abs", "sign", "floor", "ceil", "trunc", "roundhalftoeven", "intdiv", "mod", "argmax",
-}  # fmt: skip
 UNBOUNDED = -1e10  # a dual that has fallen this far with no minimum in sight has none
 
 
@@ -54,6 +49,7 @@ class Affine(NamedTuple):
     offset: Array
 
 
+@one_at_a_time
 def analytic(prior: TensorVariable, constraints: Callable[[TensorVariable], Any]) -> ClosedForm:
     """Update a standard prior exactly, when the result stays in a standard family.
 
@@ -85,7 +81,7 @@ def analytic(prior: TensorVariable, constraints: Callable[[TensorVariable], Any]
         stated = trace(constraints, x)
         return [as_expectation(constraint, stated) for constraint in stated]
 
-    problem = Standalone(prior, expectations)
+    problem = Standalone.of(prior, expectations)
     affine = recognise(problem)
     if affine is None:
         raise NotImplementedError(
@@ -107,25 +103,25 @@ def recognise(problem: Standalone) -> Affine | None:
     features = problem.statement.expressions
     with np.errstate(divide="ignore"):
         families = FAMILIES[op.name](*problem.parameters)
-    kinks = [
-        node for node in applys_between([problem.x], features)
-        if operation_name(node.op) in PIECEWISE and problem.x in ancestors(node.inputs)
-    ]  # fmt: skip
-    if op.name == "flat" and [operation_name(node.op) for node in kinks] == ["abs"]:
-        at_0, at_1 = problem.evaluator(kinks[0].inputs)(np.array([0.0, 1.0]))[0]
-        if at_0 != at_1:
-            families, kinks = [flat(laplace(at_0 / (at_0 - at_1)), [0])], []
-    evaluate = problem.evaluator(features)
+    expansion = Expansion(features, problem.x, problem.evaluator)
+    if op.name == "flat" and len(expansion.centres) == 1:
+        families = [flat(laplace(*expansion.centres), [0])]
     for family in families:
-        usable = family and np.isfinite(family.eta).all() and (family.is_enumerated or not kinks)
-        if family and usable and (affine := _regress(family, f := evaluate(family.points))):
-            problem.statement.require_usable(f)
-            return affine
+        if not (family and np.isfinite(family.eta).all()):
+            continue
+        if family.is_enumerated or (expansion.span is not None and expansion.span <= family.span):
+            f = problem.evaluator(features)(family.points)
+            if affine := _regress(family, f):
+                problem.statement.require_usable(f)
+                return affine
     return None
 
 
 def _regress(family: Family, f: Array) -> Affine | None:
-    """Fit each feature to the statistics, and accept only a fit that is exact to rounding."""
+    """Read off the coefficients of features that are known to be linear in the statistics.
+
+    None if rounding hides them, or if the points are the whole support and show that they are not.
+    """
     if not np.isfinite(f).all():
         return None
     design = np.vstack([family.statistics(family.points), np.ones(f.shape[1])])

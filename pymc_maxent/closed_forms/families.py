@@ -11,6 +11,7 @@ import pymc as pm
 import scipy
 from pytensor.tensor import TensorVariable
 
+from pymc_maxent.closed_forms.monomials import LINEAR, Span, span
 from pymc_maxent.solvers.dual import Array
 
 MAX_QUADRATIC_DIMENSION = 30
@@ -22,7 +23,7 @@ class Family:
 
     name: str
     points: np.ndarray
-    """Values across the whole support, on which a feature is compared with T."""
+    """Values across the whole support, from which a feature's coefficients are read."""
     statistics: Callable[[np.ndarray], Array]
     """T, with one row per statistic."""
     eta: Array
@@ -37,6 +38,8 @@ class Family:
     is_flat: bool = field(default=False)
     is_enumerated: bool = False
     """Whether `points` is the whole support."""
+    span: Span = LINEAR
+    """The terms whose linear combinations are those of T and a constant."""
 
 
 SPREAD = np.geomspace(1e-7, 1e7, 57) * np.sqrt(1.1)
@@ -85,7 +88,18 @@ def gaussian(mu: Array, root: Array, dist: Callable[[Array, Array], TensorVariab
     eta = np.append(np.zeros(d), np.where(i == j, -0.5, 0))
     below = np.append(np.full(d, np.inf), np.where(i == j, 0, np.inf))
     points = mu + _scattered(len(eta), d) @ root.T
-    return Family("Normal", points, statistics, eta, log_partition, moments, updated, below=below)
+    quadratic = span("x", ("x", 2))
+    return Family(
+        "Normal",
+        points,
+        statistics,
+        eta,
+        log_partition,
+        moments,
+        updated,
+        below=below,
+        span=quadratic,
+    )
 
 
 def _scattered(statistics: int, d: int) -> Array:
@@ -110,6 +124,7 @@ def lognormal(mu: float, sigma: float) -> Family:
         name="LogNormal",
         points=np.exp(mu + np.append(np.linspace(-60, 60, 50), sigma * np.linspace(-3, 3, 50))),
         statistics=lambda x: family.statistics(np.log(x)),
+        span=span("log", ("log", 2)),
     )
 
 
@@ -149,6 +164,7 @@ def gamma(alpha: float, scale: float) -> Family:
         lambda eta: pm.Gamma.dist(eta[1], -eta[0] / scale),
         above=np.array([-np.inf, 0]),
         below=np.array([0, np.inf]),
+        span=span("x", "log"),
     )
 
 
@@ -159,6 +175,7 @@ def inverse_gamma(alpha: float, beta: float) -> Family:
         name="InverseGamma",
         points=1 / family.points,
         statistics=lambda x: family.statistics(1 / x),
+        span=span(("x", -1), "log"),
         dist=lambda eta: pm.InverseGamma.dist(eta[1], -eta[0] * beta),
     )
 
@@ -176,6 +193,7 @@ def power_exponential(
         lambda eta: one(-1 / (power * eta[0]), 1 / (power * eta[0] ** 2)),
         lambda eta: dist(-(scale**power) / (power * eta[0])),
         below=0.0,
+        span=span(("x", power)),
     )
 
 
@@ -195,6 +213,7 @@ def laplace(centre: float) -> Family:
         family,
         points=centre + SIGNED,
         statistics=lambda x: family.statistics(x - centre),
+        span=span("abs"),
         log_partition=lambda eta: np.log(2) + family.log_partition(eta),
     )
 
@@ -217,6 +236,7 @@ def dirichlet(alpha: Array) -> Family:
         moments,
         pm.Dirichlet.dist,
         above=0.0,
+        span=span("log"),
     )
 
 
@@ -228,6 +248,7 @@ def beta(a: float, b: float) -> Family:
         points=family.points[:, 0],
         statistics=lambda x: np.array([np.log(x), np.log1p(-x)]),
         dist=lambda eta: pm.Beta.dist(*eta),
+        span=span("log", "log1m"),
     )
 
 
@@ -247,6 +268,7 @@ def von_mises(mu: float, kappa: float) -> Family:
         lambda eta: np.log(scipy.special.i0e(np.hypot(*eta))) + np.hypot(*eta),
         moments,
         lambda eta: pm.VonMises.dist(np.arctan2(eta[1], eta[0]), np.hypot(*eta)),
+        span=span("cos", "sin"),
     )
 
 

@@ -32,6 +32,8 @@ class Kind:
     limits: tuple[float, float] = (-np.inf, np.inf)
     is_conditional: bool = False
     made_by: tuple[Callable, tuple] | None = None
+    power: int = 0
+    """Which power of the standard deviation it is, if it is a spread."""
 
     def __reduce__(self) -> str | tuple:
         """Kinds are told apart by identity, so a row of the table is pickled by its name."""
@@ -102,12 +104,15 @@ def _kurtosis(theta: Sequence, g: Any) -> Any:
 
 POSITIVE = (0.0, np.inf)
 MEAN = Kind(("value",), lambda _, g: g, _pin_mean)
-VAR = Kind(("scale", "mean 0"), lambda t, g: (g - t[1]) ** 2, _pin_spread(2), limits=POSITIVE)
+VAR = Kind(
+    ("scale", "mean 0"), lambda t, g: (g - t[1]) ** 2, _pin_spread(2), limits=POSITIVE, power=2
+)
 SD = Kind(
     ("scale", "mean 0"),
     lambda t, g: ((g - t[1]) ** 2 / t[0] + t[0]) / 2,
     _pin_spread(1),
     limits=POSITIVE,
+    power=1,
 )
 COV = Kind(
     ("value", "mean 0", "mean 1"), lambda t, g, h: (g - t[1]) * (h - t[2]), _pin_pair(False), 2
@@ -157,7 +162,7 @@ def conditional(kind: Kind) -> Kind:
         return [*kind.pin(w * arguments[-1] / chance, previous, *arguments[:-1]), (chance, chance)]
 
     entries, recipe = (*kind.entries, "chance"), (conditional, (kind,))
-    return Kind(entries, feature, pin, kind.arity + 1, kind.limits, True, recipe)
+    return Kind(entries, feature, pin, kind.arity + 1, kind.limits, True, recipe, kind.power)
 
 
 def difference(left: Kind, right: Kind) -> Kind:

@@ -1,117 +1,115 @@
-"""The labels along an expression's axes, and lining targets up with them."""
+"""Lining targets up with the labels of an expression's axes."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pytensor.graph import Variable
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.xtensor.type import XTensorType
 
-from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.constraints.axes import Axis
 
-type Dims = tuple[str | None, ...]
-
-KEEPS_AXES = {"viewop", "specifyshape", "softmax", "logsoftmax", "cumop", "tensorfromxtensor"}
+type Coords = Mapping[str, Sequence | None]
 
 
-class Axis(NamedTuple):
-    """One axis of an expression or a target, with as much as is known of it."""
+def align(target: Any, axes: list[Axis], coords: Coords, name: str, unnamed: float) -> np.ndarray:
+    """Broadcast a target to an expression's axes, by label where both have labels.
 
-    length: int
-    dim: str | None = None
-    labels: pd.Index | None = None
-
-
-class Labelling(NamedTuple):
-    """What a model knows about axes: each named variable's dims, and each dim's labels."""
-
-    dims: Mapping[Variable, Sequence[str | None]]
-    coords: Mapping[str, Sequence | None]
-
-    def axes(self, expression: Variable, shape: tuple[int, ...]) -> list[Axis]:
-        axes = []
-        for dim, length in zip(self._infer_dims(expression), shape, strict=True):
-            labels = self.coords.get(dim) if dim else None
-            known = labels is not None and len(labels) == length
-            axes.append(Axis(length, dim, pd.Index(labels) if known else None))
-        return axes
-
-    def _infer_dims(self, expression: Variable) -> Dims:
-        """Follow dims from the named variables through the operations that plainly keep them."""
-
-        @cache
-        def dims_of(variable: Variable) -> Dims:
-            unknown = (None,) * variable.ndim
-            if isinstance(variable.type, XTensorType):
-                return variable.type.dims
-            if variable in self.dims:
-                return (*self.dims[variable], *unknown)[: variable.ndim]
-            if variable.owner is None or variable.ndim == 0:
-                return unknown
-            op, inputs = variable.owner.op, variable.owner.inputs
-            if operation_name(op) in KEEPS_AXES and inputs[0].ndim == variable.ndim:
-                return dims_of(inputs[0])
-            if isinstance(op, DimShuffle):
-                return tuple(None if i == "x" else dims_of(inputs[0])[i] for i in op.new_order)
-            if isinstance(op, CAReduce):
-                return tuple(d for i, d in enumerate(dims_of(inputs[0])) if i not in op.axis)
-            if isinstance(op, Elemwise):
-                named = (set(column) - {None} for column in zip(*map(dims_of, inputs), strict=True))
-                return tuple(names.pop() if len(names) == 1 else None for names in named)
-            if operation_name(op) == "dot" and variable.ndim == 2:
-                return dims_of(inputs[0])[0], dims_of(inputs[1])[1]
-            return unknown
-
-        return dims_of(expression)
-
-    def align(self, target: Any, axes: list[Axis], name: str) -> np.ndarray:
-        """Broadcast a target to an expression's axes, by label where both have labels."""
-        shape = tuple(axis.length for axis in axes)
-        values = _as_floats(target, name)
-        own_axes = _axes_of(target)
-        if own_axes and len(own_axes) <= len(axes):
-            places = _match_axes(own_axes, axes)
-            for i, (own, place) in enumerate(zip(own_axes, places, strict=True)):
-                values = values.take(self._order(own, axes[place], name), axis=i)
-            values = values.reshape(values.shape + (1,) * (len(axes) - len(places)))
-            values = np.moveaxis(values, range(len(places)), places)
-        try:
-            return np.broadcast_to(values, shape)
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {shape}, but its target has shape {np.shape(target)}. "
-                "Give one number, or one for each element."
-            ) from None
-
-    def _order(self, own: Axis, axis: Axis, name: str) -> np.ndarray:
-        """Where to find, along a target's axis, the value for each element along `axis`."""
-        if own.labels is None:
-            return np.arange(own.length)
-        if axis.labels is None:
-            for dim, labels in self.coords.items():
-                index = pd.Index(labels or ())
-                if _same_labels(own.labels, index) and not own.labels.equals(index):
-                    raise ValueError(
-                        f"The target of {name} has the labels of {dim!r} in another order, but the "
-                        "expression has no dims to match them to. Wrap it in "
-                        f"pm.Deterministic(..., dims={dim!r}), or pass a plain array."
-                    )
-            return np.arange(own.length)
-        if _same_labels(own.labels, axis.labels):
-            same_order = own.labels.equals(axis.labels)
-            return np.arange(own.length) if same_order else own.labels.get_indexer(axis.labels)
-        if own.labels.equals(pd.RangeIndex(axis.length)):  # pandas' way of saying "no labels"
-            return np.arange(own.length)
-        missing = [label for label in axis.labels if label not in own.labels]
-        unknown = [label for label in own.labels if label not in axis.labels]
+    Elements whose labels the target leaves out get the value `unnamed`.
+    """
+    shape, is_keyed = tuple(axis.length for axis in axes), isinstance(target, Mapping)
+    target = _labelled(target)
+    values, own_axes = _as_floats(target, name), _axes_of(target)
+    if own_axes and len(own_axes) <= len(axes):
+        places = _match_axes(own_axes, axes)
+        for i, (own, place) in enumerate(zip(own_axes, places, strict=True)):
+            order = _order(own, axes[place], coords, name, is_keyed)
+            if order is not None:  # −1 picks the padding
+                padding = [(0, int(k == i)) for k in range(values.ndim)]
+                values = np.pad(values, padding, constant_values=unnamed).take(order, axis=i)
+        values = values.reshape(values.shape + (1,) * (len(axes) - len(places)))
+        values = np.moveaxis(values, range(len(places)), places)
+    try:
+        return np.broadcast_to(values, shape)
+    except ValueError:
         raise ValueError(
-            f"The target of {name} needs each label of {axis.dim!r} once: it lacks {missing[:5]} "
-            f"and adds {unknown[:5]}. Index the expression to constrain only some elements."
+            f"{name} has shape {shape}, but its target has shape {np.shape(target)}. "
+            "Give one number, or one for each element."
+        ) from None
+
+
+def has_labels(target: Any) -> bool:
+    return not isinstance(target, float | int | np.ndarray) and bool(_axes_of(_labelled(target)))
+
+
+def has_model_labels(target: Any, coords: Coords) -> bool:
+    return any(_coordinate_of(own.labels, coords) for own in _axes_of(_labelled(target)))
+
+
+def column_names(table: Any) -> pd.Index | None:
+    """Those of a polars or Dask DataFrame, or of an Arrow table."""
+    names = getattr(table, "column_names", getattr(table, "columns", None))
+    return None if names is None else pd.Index(names)
+
+
+def _labelled(target: Any) -> Any:
+    """Any target that has labels, as pandas or xarray holds it."""
+    if isinstance(target, Mapping):
+        return pd.Series(target)
+    if isinstance(target, pd.Series | pd.DataFrame | xr.DataArray):
+        return target
+    if (names := column_names(target)) is None:
+        return target
+    table = pd.DataFrame(np.asarray(target), columns=names)
+    return table.iloc[0] if len(table) == 1 else table  # polars gives column means as one row
+
+
+def _order(own: Axis, axis: Axis, coords: Coords, name: str, is_keyed: bool) -> np.ndarray | None:
+    """Where to find, along a target's axis, the value for each element along `axis`.
+
+    None pairs them by position.
+    """
+    labels, known = own.labels, axis.labels
+    if labels is None or labels.equals(known):
+        return None
+    # A default index is pandas' way of saying "no labels".
+    is_default = not is_keyed and labels.equals(pd.RangeIndex(own.length))
+    if is_default and not _same_labels(labels, known):
+        return None
+    if known is None:
+        if dim := _coordinate_of(labels, coords):
+            raise ValueError(
+                f"The target of {name} has labels of {dim!r}, but they cannot be traced through "
+                "the expression. Give it dims of its own with pm.Deterministic(..., dims=...), or "
+                "pass a plain array in its order."
+            )
+        if not (is_keyed and labels.isin(range(axis.length)).all()):
+            return None
+        known = pd.RangeIndex(axis.length)  # a dict's whole numbers are positions
+    where = "its columns" if axis.dim is None else repr(axis.dim)
+    if len(unknown := labels[~labels.isin(known)]):
+        missing = known[~known.isin(labels)][:5].tolist()
+        raise ValueError(
+            f"The target of {name} {f'lacks {missing} and ' * bool(missing)}adds "
+            f"{unknown[:5].tolist()}. It may leave labels out, but can name only those that the "
+            f"expression has along {where}."
         )
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].tolist()
+        raise ValueError(f"The target of {name} names {repeated[0]!r} twice. Give it one value.")
+    return labels.get_indexer(known)
+
+
+def _coordinate_of(labels: pd.Index | None, coords: Coords) -> str | None:
+    """The model's dim that some labels seem to come from."""
+    if labels is None or labels.equals(pd.RangeIndex(len(labels))):
+        return None
+    for dim, values in coords.items():
+        shared = labels.isin(values or ())
+        # Numbers meet by chance, as a table's row numbers and a model's do.
+        if shared.all() or (shared.any() and not pd.api.types.is_numeric_dtype(labels)):
+            return dim
+    return None
 
 
 def _as_floats(target: Any, name: str) -> np.ndarray:
@@ -137,6 +135,10 @@ def _same_labels(a: pd.Index | None, b: pd.Index | None) -> bool:
     return a.equals(b) or (a.is_unique and b.is_unique and bool(a.isin(b).all()))
 
 
+def _is_among(labels: pd.Index | None, known: pd.Index | None) -> bool:
+    return labels is not None and known is not None and bool(labels.isin(known).all())
+
+
 def _match_axes(own_axes: list[Axis], axes: list[Axis]) -> list[int]:
     """The expression's axis for each of a target's: by name, then by labels, then by position."""
     usual = range(len(axes) - len(own_axes), len(axes))
@@ -145,6 +147,9 @@ def _match_axes(own_axes: list[Axis], axes: list[Axis]) -> list[int]:
         lambda own, axis: own.dim is not None and own.dim == axis.dim,
         lambda own, axis: (
             not isinstance(own.labels, pd.RangeIndex) and _same_labels(own.labels, axis.labels)
+        ),
+        lambda own, axis: (
+            not isinstance(own.labels, pd.RangeIndex) and _is_among(own.labels, axis.labels)
         ),
         lambda own, axis: True,
     ):

@@ -1,18 +1,21 @@
 """Statistics, and the constraints that comparing them makes."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.xtensor import broadcast
+from pytensor.xtensor.type import XTensorType
 
+from pymc_maxent.constraints.axes import Axis
 from pymc_maxent.constraints.kinds import MEAN, Kind, difference
 from pymc_maxent.constraints.printing import describe_number
-from pymc_maxent.internals import register_as_tensor
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.internals import register_as_tensor
 
 STATISTIC_ON_THE_LEFT = "Put E(...) or P(...) on the left of the comparison: E(x) <= target."
 
@@ -29,6 +32,8 @@ class Statistic:
     quantile: float | None = None
     is_averaged: bool = False
     """Whether a future observation was integrated out, turning events into probabilities."""
+    axes: Sequence[Axis] | None = None
+    """Its labels, if the arguments no longer show them."""
 
     # NumPy and pandas then leave `array == E(x)` to the reflected method here.
     __array_ufunc__ = None
@@ -75,7 +80,9 @@ class Statistic:
                 MEAN, (self.arguments[0].astype("float64") - other.arguments[0],), name
             )
         kind = difference(self.kind, other.kind)
-        return Statistic(kind, self.arguments + other.arguments, name)
+        arguments = self.arguments + other.arguments
+        is_symbolic = self.is_symbolic and other.is_symbolic
+        return Statistic(kind, tuple(paired(arguments)) if is_symbolic else arguments, name)
 
     def _strict_comparison(self, _: Any) -> NoReturn:
         raise TypeError(
@@ -108,6 +115,19 @@ class Constraint:
     upper: Any = np.inf
     sigma: Any = 0.0
 
+    def in_terms_of(self, new: Mapping[Variable, Variable]) -> "Constraint":
+        """The same constraint, with some variables replaced in its arguments and targets."""
+
+        def mapped(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return type(value)(map(mapped, value))
+            return substitute([value], new)[0] if isinstance(value, Variable) else value
+
+        statistic = replace(self.statistic, arguments=mapped(self.statistic.arguments))
+        lower = mapped(self.lower)
+        upper = lower if self.upper is self.lower else mapped(self.upper)
+        return Constraint(statistic, lower, upper, mapped(self.sigma))
+
     def __bool__(self) -> NoReturn:
         raise TypeError(
             "A constraint is neither true nor false. Write E(x).between(lo, hi) for "
@@ -116,6 +136,13 @@ class Constraint:
 
     def __repr__(self) -> str:
         return f"{self.statistic} {describe_target(self.lower, self.upper, self.sigma)}"
+
+
+def paired(arguments: Sequence[Variable]) -> list[TensorVariable]:
+    """Plain tensors that broadcast by position as those with named dims do by name."""
+    named = [x for x in arguments if isinstance(x.type, XTensorType)]
+    same = dict(zip(named, broadcast(*named), strict=True)) if len(named) > 1 else {}
+    return [pt.as_tensor(same.get(x, x), allow_xtensor_conversion=True) for x in arguments]
 
 
 def describe_target(lower: Any, upper: Any, sigma: Any) -> str:
@@ -152,5 +179,5 @@ def as_constraints(constraints: Constraint | Iterable[Constraint]) -> list[Const
 def _snapshot(target: Any) -> Any:
     """A copy, so that a buffer which the user refills cannot change a stated constraint."""
     if isinstance(target, Mapping):
-        return pd.Series(target)
+        return dict(target)
     return target.copy() if hasattr(target, "copy") and not isinstance(target, Variable) else target

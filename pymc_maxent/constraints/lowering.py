@@ -2,24 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_maxent.constraints.labels import Axis, Labelling
+from pymc_maxent.constraints.axes import Axis, Labelling
+from pymc_maxent.constraints.labels import align, has_labels
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.printing import describe_number
 from pymc_maxent.constraints.statement import Shape, Statement
 from pymc_maxent.errors import InfeasibleError
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph.basic import continuous_sources, evaluate
+from pymc_maxent.graph.smoothness import is_piecewise_constant
 from pymc_maxent.solvers.dual import Array
 
 MAX_CONSTRAINTS = 1000
 LARGEST_TARGET = 1e150
+# In sd: well above the solver's tolerance, and below what makes two targets conflict.
+ATOM_MARGIN = 2e-8
 UNLABELLED = Labelling({}, {})
 
 type AxesOf = Callable[[Any], list[Axis]]
@@ -35,62 +40,109 @@ def lower(
 
     `axes_of` describes the axes that one draw of an argument has.
     """
-    all_axes = [[axes_of(argument) for argument in c.statistic.arguments] for c in constraints]
-    shapes = [[tuple(axis.length for axis in axes) for axes in own] for own in all_axes]
-    count = sum(prod(_common_shape(c, own)) for c, own in zip(constraints, shapes, strict=True))
+    placed = [_placed(constraint, axes_of, labelling) for constraint in constraints]
+    count = sum(own.targets[0].size for own in placed)
     if count > limit:
         raise ValueError(
             f"There are {count:,} scalar constraints, and the limit is {limit:,}. "
             "Constrain a summary, such as a mean over the elements."
         )
+
     lowered, lowered_shapes, labels, columns = [], [], [], []
-    for constraint, own_axes, own_shapes in zip(constraints, all_axes, shapes, strict=True):
-        shape, name = _common_shape(constraint, own_shapes), constraint.statistic.name
-        full = (axes for axes, own in zip(own_axes, own_shapes, strict=True) if own == shape)
-        axes = next(full, [Axis(length) for length in shape])
-        given = (constraint.lower, constraint.upper, constraint.sigma)
-        aligned = [labelling.align(_value(x), axes, name) for x in given]
+    for constraint, axes, shapes, aligned in placed:
         require_sound_target(constraint, *aligned)
-        parts = [constraint]
+        parts, shape = [constraint], aligned[0].shape
         if constraint.statistic.quantile:
             parts = as_probabilities(constraint, *aligned[:2])
-            own_shapes = [shape, *own_shapes[1:]]
+            shapes = [shape, *shapes[1:]]
         for part in parts:
             targets = aligned if part is constraint else (part.lower, part.upper, 0.0)
             columns.append([np.broadcast_to(x, shape).ravel() for x in targets])
             lowered.append(part)
-            lowered_shapes.append(own_shapes)
+            lowered_shapes.append(shapes)
             labels += _element_labels(part.statistic.name, axes)
     return Statement(lowered, lowered_shapes, _numbered(labels), *np.concatenate(columns, axis=1))
+
+
+class _Placed(NamedTuple):
+    """A constraint with its axes, its arguments' shapes, and its bounds and errors along those."""
+
+    constraint: Constraint
+    axes: list[Axis]
+    shapes: list[Shape]
+    targets: list[Array]
+
+
+def _placed(constraint: Constraint, axes_of: AxesOf, labelling: Labelling) -> _Placed:
+    """Align a constraint's targets, and leave out the elements that they do not name."""
+    statistic = constraint.statistic
+    own_axes = [axes_of(argument) for argument in statistic.arguments]
+    shapes = [tuple(axis.length for axis in axes) for axes in own_axes]
+    shape = _common_shape(constraint, shapes)
+    axes = [_common_axis(own_axes, place, shape[place]) for place in range(-len(shape), 0)]
+    if statistic.axes is not None and tuple(axis.length for axis in statistic.axes) == shape:
+        axes = list(statistic.axes)
+    given = [_value(x) for x in (constraint.lower, constraint.upper, constraint.sigma)]
+    targets = [
+        align(value, axes, labelling.coords, statistic.name, unnamed)
+        for value, unnamed in zip(given, (-np.inf, np.inf, np.nan), strict=True)
+    ]
+    if not any(map(has_labels, given[:2])):
+        return _Placed(constraint, axes, shapes, targets)
+
+    is_named = ~(np.isneginf(targets[0]) & np.isposinf(targets[1]))
+    arguments = list(statistic.tensors if statistic.is_symbolic else statistic.arguments)
+    for place in range(-len(shape), 0):
+        kept = np.flatnonzero(np.moveaxis(is_named, place, 0).reshape(shape[place], -1).any(axis=1))
+        if not 0 < len(kept) < shape[place]:
+            continue
+        axes[place], targets = axes[place].take(kept), [x.take(kept, place) for x in targets]
+        for i, own in enumerate(shapes):
+            if len(own) >= -place and own[place] == shape[place]:
+                before = len(own) + place
+                arguments[i] = arguments[i][(*[slice(None)] * before, kept)]
+                shapes[i] = (*own[:before], len(kept), *own[before + 1 :])
+        statistic = replace(statistic, arguments=tuple(arguments), axes=axes)
+    return _Placed(replace(constraint, statistic=statistic), axes, shapes, targets)
+
+
+def _common_axis(own_axes: list[list[Axis]], place: int, length: int) -> Axis:
+    """The best described of the arguments' axes at a place, counted from the end."""
+    found = (axes[place] for axes in own_axes if len(axes) >= -place)
+    full = [axis for axis in found if axis.length == length]
+    return max(full, key=lambda axis: (axis.labels is not None, axis.dim is not None))
 
 
 def as_probabilities(constraint: Constraint, lower: Any, upper: Any) -> list[Constraint]:
     """A quantile lies in [lower, upper] exactly when P(g > upper) ≤ 1 − q ≤ P(g ≥ lower)."""
     statistic = constraint.statistic
     g, tail = statistic.arguments[0], round(1 - (statistic.quantile or 0), 15)
-    if symbolic_parts(constraint.sigma) or np.any(constraint.sigma):
+    if symbolic_parts(constraint.sigma) or has_labels(constraint.sigma) or np.any(constraint.sigma):
         raise TypeError(
             f"{statistic} cannot take an error. Give it to the probability instead: "
             "P(x <= value).near(q, sigma)."
         )
     if isinstance(g, Variable):
         g = statistic.tensors[0]
-        has_atoms = not g.dtype.startswith("float")
+        has_atoms = is_piecewise_constant(g, continuous_sources(g)[0])
     else:
         lower, upper = np.asarray(lower)[..., None], np.asarray(upper)[..., None]
-        has_atoms = bool((g == upper).any())
+        has_atoms = bool((g == lower).any() or (g == upper).any())
 
     def event(symbol: str, value: Any) -> Statistic:
         is_one = isinstance(value, np.ndarray) and value.size == 1
         shown = describe_number(value.item() if is_one else value)
         indicator = g > value if symbol == ">" else g >= value
         name = f"{statistic.name}: P[{symbol} {shown}]"
-        return Statistic(statistic.kind, (indicator, *statistic.arguments[1:]), name, True)
+        arguments = (indicator, *statistic.arguments[1:])
+        return Statistic(statistic.kind, arguments, name, True, axes=statistic.axes)
 
     if constraint.lower is constraint.upper and not has_atoms:
         return [event(">", upper) == tail]
-    above = [event(">=", lower) >= tail] if is_bounded(constraint.lower) else []
-    return above + ([event(">", upper) <= tail] if is_bounded(constraint.upper) else [])
+    # On the very bound the quantile is ambiguous, and the usual rule picks the value below.
+    margin = has_atoms * ATOM_MARGIN * np.sqrt(tail * (1 - tail))
+    above = [event(">=", lower) >= tail + margin] if is_bounded(constraint.lower) else []
+    return above + ([event(">", upper) <= tail - margin] if is_bounded(constraint.upper) else [])
 
 
 def is_bounded(bound: Any) -> bool:

@@ -1,10 +1,13 @@
 """Short, readable names for expressions."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from pytensor.graph import Constant, Variable
 from pytensor.tensor.subtensor import Subtensor, get_idx_list
+
+from pymc_maxent.graph.basic import operation_name
 
 MAX_DEPTH = 6
 
@@ -23,7 +26,7 @@ def describe_number(value: Any) -> str:
     """A scalar in at most ten digits, a tensor by its name, and any other array as [...]."""
     if isinstance(value, Variable):
         return describe(value)
-    if np.ndim(value) > 0:
+    if isinstance(value, Mapping) or np.ndim(value) > 0:
         return "[...]"
     number = np.asarray(value).item()
     return f"{number:.10g}" if isinstance(number, float) else str(number)
@@ -56,13 +59,6 @@ def describe(variable: Any, depth: int = MAX_DEPTH, binding: int = 0) -> str:
         index = ", ".join(_describe_index(item) for item in get_idx_list(inputs, op.idx_list))
         return f"{describe(inputs[0], depth - 1, 7)}[{index}]"
     return f"{name}({', '.join(describe(x, depth - 1) for x in inputs)})"
-
-
-def operation_name(op: Any) -> str:
-    """The lower-case name of what an Op computes, looking inside Elemwise and Blockwise."""
-    if type(op).__name__ in ("Elemwise", "XElemwise", "Blockwise"):
-        op = getattr(op, "scalar_op", None) or op.core_op
-    return type(op).__name__.lower()
 
 
 def _describe_index(item: Any) -> str:

@@ -11,7 +11,7 @@ from pytensor.tensor.subtensor import Subtensor
 from pymc_maxent.constraints.kinds import MEAN, SD, VAR, Kind
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.lowering import is_bounded
-from pymc_maxent.graphs import as_tensor
+from pymc_maxent.graph.basic import as_tensor
 
 type Exact = list[tuple[Statistic, Any]]  # statistics that are stated exactly, and their values
 

@@ -1,7 +1,7 @@
 """All of an update's constraints, as one flat list of features with a target and a label each."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -76,6 +76,10 @@ class Statement:
             [self.labels[j] for j in rows],
             *(column[rows] for column in (self.lower, self.upper, self.sigma)),
         )
+
+    def in_terms_of(self, new: Mapping[Variable, Variable]) -> "Statement":
+        """The same statement, with some variables replaced."""
+        return replace(self, constraints=[c.in_terms_of(new) for c in self.constraints])
 
     def rows_of(self, indices: Sequence[int]) -> np.ndarray:
         return np.r_[tuple(self.blocks[i].rows for i in indices)]

@@ -11,7 +11,7 @@ from pytensor.xtensor.type import XTensorType
 
 from pymc_maxent.constraints import kinds
 from pymc_maxent.constraints.kinds import Kind
-from pymc_maxent.constraints.language import Constraint, Statistic
+from pymc_maxent.constraints.language import Constraint, Statistic, paired
 from pymc_maxent.constraints.printing import describe
 
 PYTHON_EQUALITY = (
@@ -127,7 +127,9 @@ def _statistic(
         kind, text = kinds.conditional(kind), f"{text} | {describe(event)}"
     if any(isinstance(argument, Variable) for argument in arguments):
         arguments = [x if isinstance(x, Variable) else pt.as_tensor(x) for x in arguments]
-        if given is not None and not isinstance(arguments[-1].type, XTensorType):
+        if len(arguments) > 1:
+            arguments = paired(arguments)
+        if given is not None:
             # Outside the event a value may be undefined, as log(x) is outside x > 0.
             arguments[:-1] = [pt.where(arguments[-1], x, x.zeros_like()) for x in arguments[:-1]]
     return Statistic(kind, tuple(arguments), name or f"{title}[{text}]")

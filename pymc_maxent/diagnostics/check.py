@@ -11,14 +11,15 @@ import pandas as pd
 import xarray as xr
 from pymc import Model
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
+from pytensor.graph import Constant, ancestors
 
 from pymc_maxent.diagnostics.closed_form import closed_form_table
-from pymc_maxent.diagnostics.davis import identity_table
-from pymc_maxent.diagnostics.density import Density, UnusableDrawsError
+from pymc_maxent.diagnostics.density import UnusableDrawsError, density_at
 from pymc_maxent.diagnostics.features import features_of
-from pymc_maxent.diagnostics.means import MIN_ESS, means_table
+from pymc_maxent.diagnostics.means import MAX_R_HAT, MIN_ESS, means_table
 from pymc_maxent.diagnostics.storage import prior_potential_names
+from pymc_maxent.measures.davis import DensityAtDraws, identity_table
+from pymc_maxent.measures.precision import r_hat
 from pymc_maxent.solvers.solution import TABLE_STYLE
 
 if TYPE_CHECKING:
@@ -80,17 +81,26 @@ def check_record(record: Record, idata: xr.DataTree) -> CheckReport:
     others = [name for name in ("posterior", "prior") if with_data and name != bound]
     groups = [name for name in (bound, *others) if name in idata.children]
 
-    means, densities, closed_forms = {}, {}, {}
+    means, chains, densities, closed_forms = {}, {}, {}, {}
     for name in groups:
         f = features_of(record.model, record.features, idata.children[name])
         table = means_table(record.solution, f, MEANS_RATE)
         means[name] = _judge_means(table, name) if name == bound else _excuse_means(table, name)
+        if apart := _disagreeing(record, idata.children[name]):
+            chains[name] = Finding(
+                False,
+                f"The {name} chains disagree on {_listed(pd.Index(apart))}, so they may lie in "
+                "different modes, or in different pieces of an event. Take more draws.",
+            )
         densities[name] = _judge_density(record, idata, name, DENSITY_RATE / len(groups))
         if record.closed_forms and (name == "prior" or not with_data):
             closed_forms[name] = _judge_closed_forms(record, idata.children[name])
 
     findings = [
-        kind[name] for name in groups for kind in (means, densities, closed_forms) if name in kind
+        kind[name]
+        for name in groups
+        for kind in (means, chains, densities, closed_forms)
+        if name in kind
     ]
     sentences = [finding.sentence for finding in findings]
     table = means[groups[0]].table
@@ -146,6 +156,22 @@ def _excuse_means(table: pd.DataFrame, group: str) -> Finding:
     return Finding(True, f"The constraints {sentence}.", table[SHOWN].assign(ok=True))
 
 
+def _disagreeing(record: Record, group: xr.DataTree) -> list[str]:
+    """The constrained variables that the chains place or spread differently."""
+    upstream, found = set(ancestors(record.features)), []
+    if group.sizes.get("chain", 1) == 1:
+        return []
+    for rv in record.model.free_RVs:
+        if rv in upstream and rv.name in group:
+            draws = group[rv.name].transpose(..., "chain", "draw").to_numpy().astype(float)
+            draws = draws.reshape(-1, *draws.shape[-2:])
+            low, middle, high = np.quantile(draws, [0.02, 0.5, 0.98], axis=(1, 2), keepdims=True)
+            offset = draws.clip(low, high) - middle
+            if r_hat(np.concatenate([offset, abs(offset)])).max() > MAX_R_HAT:
+                found.append(rv.name)
+    return found
+
+
 def _judge_density(record: Record, idata: xr.DataTree, group: str, rate: float) -> Finding:
     untested = f"Davis's identity was not tested on the {group} draws."
     if changed := _changed_data(record.model, idata, group):
@@ -170,7 +196,7 @@ def _judge_density(record: Record, idata: xr.DataTree, group: str, rate: float) 
     )
 
 
-def _density(record: Record, group: xr.DataTree) -> Density:
+def _density(record: Record, group: xr.DataTree) -> DensityAtDraws:
     """The density that `group` should follow."""
     model = record.model
     if group.name == "posterior":
@@ -178,7 +204,7 @@ def _density(record: Record, group: xr.DataTree) -> Density:
     else:
         names = prior_potential_names(record)
         terms = [*model.free_RVs, *(p for p in model.potentials if p.name in names)]
-    return Density(model, terms, record.features, group)
+    return density_at(model, terms, record.features, group)
 
 
 def _changed_data(model: Model, idata: xr.DataTree, group: str) -> str | None:

@@ -8,11 +8,11 @@ import xarray as xr
 from pymc import Model
 from pytensor.graph import Variable
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.diagnostics.davis import SEED
 from pymc_maxent.diagnostics.density import element_name
 from pymc_maxent.diagnostics.features import features_of
-from pymc_maxent.diagnostics.precision import critical_z, effective_size
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.measures.davis import SEED
+from pymc_maxent.measures.precision import critical_z, effective_size
 from pymc_maxent.solvers.dual import Array
 
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])

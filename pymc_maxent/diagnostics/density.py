@@ -8,113 +8,89 @@ import xarray as xr
 from pymc import Model
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.diagnostics.features import features_of
-from pymc_maxent.graphs import depends_on_chance, shapes_of, substitute
+from pymc_maxent.graph.basic import depends_on_chance, shapes_of, substitute
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.measures.davis import DensityAtDraws, affordable
 from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.solvers.dual import Array
 
 # Draws that round onto the edge of their support are left out, while they are too few to matter.
 MAX_UNUSABLE_SHARE = 0.002
-# A dear density gets thinned draws, so that it can be evaluated thrice at each, in array cells.
-MAX_WORK, LEAST_DRAWS = 4e8, 500
 
 
 class UnusableDrawsError(ValueError):
     """The model's density cannot be evaluated at these draws."""
 
 
-class Density:
+def density_at(
+    model: Model, terms: Sequence[Variable], features: Sequence[Variable], group: xr.DataTree
+) -> DensityAtDraws:
     """log p and f, as the variables that f depends on move and the others stay at their draws.
 
-    Parameters
-    ----------
-    terms
-        The variables and Potentials of `model` whose log densities add up to log p.
-    group
-        The draws, as ArviZ stores them.
-
-    Attributes
-    ----------
-    u
-        The draws of the moving variables, unconstrained, with a row per draw.
-    labels, owners, is_discrete
-        For each column of `u`: its name, its variable's name, and whether it holds integers.
-    log_p, f, usable
-        At the draws: log p up to terms that do not move, the features, and where both are finite.
-    cost
-        The work of one evaluation, in array cells.
+    `terms` are the variables and Potentials of `model` whose log densities add up to log p, and
+    `group` holds the draws as ArviZ stores them.
     """
+    reached = set(ancestors(features))
+    moving = [rv for rv in model.free_RVs if rv in reached]
+    if atoms := [rv.name for rv in moving if has_atoms(rv)]:
+        raise UnusableDrawsError(f"{atoms[0]} has point masses, so it has no density.")
+    moving_values = {model.rvs_to_values[rv] for rv in moving}
+    factors = [
+        pt.as_tensor(factor, allow_xtensor_conversion=True).sum()
+        for factor in _log_densities(model, terms)
+        if moving_values.intersection(ancestors([factor]))
+    ]
+    # An angle's density repeats, but its draws are all stored in one turn.
+    factors += [
+        pt.where((abs(model.rvs_to_values[rv]) <= np.pi).all(), 0.0, -np.inf)
+        for rv in moving
+        if getattr(model.rvs_to_transforms[rv], "name", None) == "circular"
+    ]
+    outputs = [sum(factors, pt.constant(0.0)), *model.replace_rvs_by_values(list(features))]
+    upstream = set(ancestors(outputs))
+    if depends_on_chance(outputs):
+        raise UnusableDrawsError(
+            "The density or the features are random given the model's variables, as with "
+            "Minibatch or a simulated observation."
+        )
+    fixed = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in upstream]
+    fixed = [rv for rv in fixed if rv not in moving]
 
-    def __init__(
-        self,
-        model: Model,
-        terms: Sequence[Variable],
-        features: Sequence[Variable],
-        group: xr.DataTree,
-    ) -> None:
-        reached = set(ancestors(features))
-        moving = [rv for rv in model.free_RVs if rv in reached]
-        if atoms := [rv.name for rv in moving if "float" in rv.dtype and has_atoms(rv)]:
-            raise UnusableDrawsError(f"{atoms[0]} has point masses, so it has no density.")
-        moving_values = {model.rvs_to_values[rv] for rv in moving}
-        factors = [
-            pt.as_tensor(factor, allow_xtensor_conversion=True).sum()
-            for factor in _log_densities(model, terms)
-            if moving_values.intersection(ancestors([factor]))
-        ]
-        # An angle's density repeats, but its draws are all stored in one turn.
-        factors += [
-            pt.where((abs(model.rvs_to_values[rv]) <= np.pi).all(), 0.0, -np.inf)
-            for rv in moving
-            if getattr(model.rvs_to_transforms[rv], "name", None) == "circular"
-        ]
-        outputs = [sum(factors, pt.constant(0.0)), *model.replace_rvs_by_values(list(features))]
-        upstream = set(ancestors(outputs))
-        if depends_on_chance(outputs):
-            raise UnusableDrawsError(
-                "The density or the features are random given the model's variables, as with "
-                "Minibatch or a simulated observation."
-            )
-        fixed = [rv for rv in model.free_RVs if model.rvs_to_values[rv] in upstream]
-        fixed = [rv for rv in fixed if rv not in moving]
-        draws = _unconstrained(model, moving + fixed, group)
-        self.chains = group.sizes.get("chain", 1)
-        values = [model.rvs_to_values[rv] for rv in moving + fixed]
-        self._function = BatchFunction(outputs, dict(zip(values, draws, strict=True)))
-        self.cost = self._function.cost
-        n = len(draws[0])
-        stride = max(1, int(min(3 * n * self.cost / MAX_WORK, n / LEAST_DRAWS)))
-        kept = np.arange(n).reshape(self.chains, -1)[:, ::stride].ravel()
-        draws = [x[kept] for x in draws]
-        self._moving, self._fixed = draws[: len(moving)], draws[len(moving) :]
+    draws, chains = _unconstrained(model, moving + fixed, group), group.sizes.get("chain", 1)
+    values = [model.rvs_to_values[rv] for rv in moving + fixed]
+    function = BatchFunction(outputs, dict(zip(values, draws, strict=True)))
+    kept = affordable(len(draws[0]), chains, function.cost)
+    own, others = [x[kept] for x in draws[: len(moving)]], [x[kept] for x in draws[len(moving) :]]
+    sizes = [x[0].size for x in own]
 
-        self.u = stack_rows(self._moving).T
-        sizes = [x[0].size for x in self._moving]
-        self.owners = np.repeat([rv.name for rv in moving], sizes)
-        self.is_discrete = np.repeat([x.dtype.kind != "f" for x in self._moving], sizes)
-        self.labels = [
-            element_name(rv.name, index)
-            for rv, x in zip(moving, self._moving, strict=True)
-            for index in np.ndindex(x.shape[1:])
-        ]
-        self.log_p, self.f = self(self.u)
-        self.usable = np.isfinite(self.log_p + self.f.sum(axis=0) + self.u.sum(axis=1))
-        if (share := 1 - self.usable.mean()) > MAX_UNUSABLE_SHARE:
-            raise UnusableDrawsError(
-                f"The density or the features are not finite at {share:.1%} of the draws, which "
-                "lie outside the model's support or on its edge."
-            )
+    def evaluate(u: Array) -> tuple[Array, Array]:
+        columns = zip(np.split(u, np.cumsum(sizes)[:-1], axis=1), own, strict=True)
+        log_p, *f = function(
+            len(u), *(c.reshape(x.shape).astype(x.dtype) for c, x in columns), *others
+        )
+        return log_p, stack_rows(f)
 
-    def __call__(self, u: Array) -> tuple[Array, Array]:
-        """log p and f, with `u` in place of the moving variables' draws."""
-        columns = np.split(u, np.cumsum([x[0].size for x in self._moving])[:-1], axis=1)
-        moved = [
-            c.reshape(x.shape).astype(x.dtype) for c, x in zip(columns, self._moving, strict=True)
-        ]
-        log_p, *features = self._function(len(u), *moved, *self._fixed)
-        return log_p, stack_rows(features)
+    density = DensityAtDraws(
+        stack_rows(own).T,
+        chains,
+        evaluate,
+        function.cost,
+        [
+            element_name(rv.name, at)
+            for rv, x in zip(moving, own, strict=True)
+            for at in np.ndindex(x.shape[1:])
+        ],
+        np.repeat([rv.name for rv in moving], sizes).tolist(),
+        np.repeat([x.dtype.kind != "f" for x in own], sizes),
+    )
+    if (share := 1 - density.usable.mean()) > MAX_UNUSABLE_SHARE:
+        raise UnusableDrawsError(
+            f"The density or the features are not finite at {share:.1%} of the draws, which "
+            "lie outside the model's support or on its edge."
+        )
+    return density
 
 
 def element_name(name: str, index: tuple[int, ...]) -> str:

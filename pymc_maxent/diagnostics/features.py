@@ -6,8 +6,8 @@ import xarray as xr
 from pymc import Model
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.measures.stored import as_rows
 from pymc_maxent.solvers.dual import Array
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pymc_maxent.diagnostics.precision import critical_z, effective_size, r_hat
+from pymc_maxent.measures.precision import critical_z, effective_size, r_hat
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.solution import Solution
 

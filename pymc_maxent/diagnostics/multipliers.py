@@ -17,11 +17,12 @@ from pytensor.tensor.random.type import RandomType
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.printing import describe
-from pymc_maxent.diagnostics.davis import steps
-from pymc_maxent.diagnostics.density import Density, element_name
-from pymc_maxent.diagnostics.precision import effective_size
+from pymc_maxent.diagnostics.density import density_at, element_name
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.graph.basic import shapes_of
+from pymc_maxent.graph.threads import one_at_a_time
+from pymc_maxent.measures.davis import steps
+from pymc_maxent.measures.precision import effective_size
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.solution import TABLE_STYLE
 
@@ -58,6 +59,7 @@ class MultiplierEstimate:
         return self.summary().to_html(**TABLE_STYLE)
 
 
+@one_at_a_time
 def estimate_multipliers(
     model: Model,
     features: Any,
@@ -123,7 +125,7 @@ def estimate_multipliers(
         for name, shape in zip(names, shapes_of(tensors), strict=True)
         for index in np.ndindex(shape)
     ]
-    density = Density(
+    density = density_at(
         model, _terms(model, found[0], potentials or {}), tensors, idata.children[found[0]]
     )
     if len(density.u) < (needed := max(MIN_DRAWS, 4 * len(labels))):

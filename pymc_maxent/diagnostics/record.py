@@ -30,4 +30,6 @@ class Record:
     """The tilt's Potential, unless every tilted variable has a tilted distribution instead."""
     closed_forms: Mapping[str, TensorVariable]
     """The standard distribution of each variable whose update is one."""
+    replaced: list[str]
+    """The variables that have a new distribution."""
     fingerprint: str

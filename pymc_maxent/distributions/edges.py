@@ -10,17 +10,20 @@ from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.printing import describe
 from pymc_maxent.distributions.template import one_element
-from pymc_maxent.graphs import shapes_of
-from pymc_maxent.inversion import roots
+from pymc_maxent.graph.basic import shapes_of
+from pymc_maxent.graph.inversion import roots
+from pymc_maxent.graph.smoothness import JUMPS, switches_of
 from pymc_maxent.quadrature.landmarks import find_landmarks
-from pymc_maxent.quadrature.line import BENDS, JUMPS, PEAKED, Curve, Line, switches_of
+from pymc_maxent.quadrature.line import Curve, Line
 from pymc_maxent.solvers.dual import Array
 
 
 def _cuts(outputs: Sequence[Variable], x: Variable) -> list[TensorVariable]:
     """Switches that need a cut but carry no jump. A mixture's centres may be narrow peaks."""
     is_mixture = any("logsumexp" in str(v.owner.op).lower() for v in ancestors(outputs) if v.owner)
-    return switches_of(outputs, x, BENDS | PEAKED if is_mixture else BENDS)
+    return switches_of(
+        outputs, x, ["tie", "bend", "pole", "peak"] if is_mixture else ["tie", "bend", "pole"]
+    )
 
 
 def moves(switch: Variable, parameters: Sequence[Variable]) -> bool:

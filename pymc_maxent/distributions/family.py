@@ -1,34 +1,31 @@
 """A tilted scalar distribution as a function of one flat vector, solved outside any graph."""
 
-import threading
-import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from hashlib import sha256
 from math import prod
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph import Constant, Variable, ancestors, vectorize_graph
+from pytensor.graph import Variable, ancestors, vectorize_graph
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.batching.vectorize import Vectorized
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.distributions import quick
 from pymc_maxent.distributions.edges import fixed_edges, moves, moving_edges
 from pymc_maxent.distributions.table import Table
 from pymc_maxent.errors import ConvergenceError, MaxEntError
-from pymc_maxent.graphs import substitute
-from pymc_maxent.quadrature.line import JUMPS, Line, switches_of
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.batching.vectorize import Vectorized
+from pymc_maxent.graph.identity import Identity, parts_of
+from pymc_maxent.graph.smoothness import JUMPS, switches_of
+from pymc_maxent.graph.threads import EVALUATING
+from pymc_maxent.quadrature.line import Line
 from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
 from pymc_maxent.quadrature.survey import Survey
 from pymc_maxent.solvers.dual import Array
-
-# Samplers call in from several threads, and PyTensor's functions are not re-entrant.
-LOCK = threading.RLock()
 
 
 @dataclass(eq=False)
@@ -84,16 +81,8 @@ class Family:
     @cached_property
     def key(self) -> str:
         """The same for families that compute the same, so that compiled code is reused."""
-        outputs = [self.log_prior, *self.features]
-        text = pytensor.dprint([*outputs, *self.used], file="str", print_type=True, id_type="int")
-        digest = sha256(f"{text}{self.has_targets}{self.is_normalised}".encode())
-        for variable in ancestors(outputs):
-            module = type(variable.owner.op).__module__ if variable.owner else "pytensor"
-            if isinstance(variable, Constant):
-                digest.update(repr(np.asarray(variable.data).tolist()).encode())
-            elif not module.startswith(("pytensor", "pymc.logprob")) or "compile.ops" in module:
-                digest.update(uuid.uuid4().bytes)  # its text may not say what it computes
-        return digest.hexdigest()
+        computed = [self.x, self.used, self.log_prior, self.features]
+        return Identity(exact=True).of([computed, self.has_targets, self.is_normalised])
 
     @cached_property
     def line(self) -> Line:
@@ -128,7 +117,7 @@ class Family:
         @lru_cache(128)
         def solved(packed: bytes) -> list:
             theta, goal = np.split(np.frombuffer(packed), [self.width])
-            with LOCK, np.errstate(all="ignore"):
+            with EVALUATING, np.errstate(all="ignore"):
                 survey = self._survey(theta.tobytes())
                 if not self.has_targets:
                     return [tilt_line(survey, self.statement, goal, goal != goal), None]
@@ -157,7 +146,7 @@ class Family:
         kept, sides = exact.integral.weights > 1e-20, np.empty(2 * len(jumps))
         quick.beside(jumps, sides)
         theta, goal, panels = packed[: self.width], packed[self.width :], exact.panels
-        with LOCK, np.errstate(all="ignore"):
+        with EVALUATING, np.errstate(all="ignore"):
             rows = np.hstack(
                 [np.moveaxis(panels.cells.rows, 1, 0)[:, kept], panels.line.evaluate(sides)[0]]
             )
@@ -248,6 +237,11 @@ class Family:
         if all(old.type.is_super(value.type) for old, value in new.items()):
             return substitute(list(outputs), new)
         return vectorize_graph(list(outputs), new)
+
+
+@parts_of.register
+def _(family: Family) -> list:
+    return [family.x, family.parameters, family.log_prior, family.features, family.goal]
 
 
 def _freed(x: Array, low: float, high: float) -> Array:

@@ -14,7 +14,7 @@ from pymc_maxent.closed_forms.analytic import Affine, analytic, recognise
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.statistics import E
 from pymc_maxent.errors import NotNormalizableError
-from pymc_maxent.graphs import as_tensor, evaluate, is_constant, shapes_of, substitute
+from pymc_maxent.graph.basic import as_tensor, evaluate, is_constant, shapes_of, substitute
 from pymc_maxent.measures.standalone import Standalone, trace
 
 UNSUPPORTED = (
@@ -97,7 +97,7 @@ def _recognised(prior: TensorVariable, x: TensorVariable, features: list[Variabl
     )
     if prior.owner.op.name in STANDARD and fixed:
         parameters, family = STANDARD[prior.owner.op.name]
-        problem = Standalone(
+        problem = Standalone.of(
             family(*parameters(x.type.shape[0])),
             lambda own: [E(f) == 0 for f in substitute(features, {x: own})],
         )

@@ -9,9 +9,10 @@ from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_impl
 from pytensor.graph import Apply, Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.distributions.family import LOCK, Family
+from pymc_maxent.distributions.family import Family
 from pymc_maxent.errors import MaxEntError
-from pymc_maxent.internals import vectorize_node
+from pymc_maxent.graph.internals import vectorize_node
+from pymc_maxent.graph.threads import EVALUATING
 from pymc_maxent.solvers.backends import LazyBackends
 from pymc_maxent.solvers.dual import Array
 
@@ -82,7 +83,7 @@ class Tabulate(LazyBackends):
             groups = np.split(np.argsort(which, kind="stable"), np.cumsum(np.bincount(which))[:-1])
         flat, out = values.ravel(), np.empty(values.size)
         for row, group in zip(rows, groups, strict=True) if values.size else ():
-            with LOCK, np.errstate(all="ignore"):
+            with EVALUATING, np.errstate(all="ignore"):
                 try:
                     table = self.family.table(row)
                 except (MaxEntError, ValueError):

@@ -10,15 +10,15 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.link.jax.dispatch import jax_funcify
 
-from pymc_maxent.distributions.family import LOCK
 from pymc_maxent.distributions.ops import Normalise, Tabulate
+from pymc_maxent.graph.threads import EVALUATING
 
 
 def _callback(function: Callable, shapes: list[tuple], *inputs: jax.Array) -> list[jax.Array]:
     dtype = jnp.result_type(float)
 
     def on_host(*values: jax.Array) -> list[np.ndarray]:
-        with LOCK:
+        with EVALUATING:
             results = function(*(np.array(value, dtype=np.float64) for value in values))
             return [np.array(result, dtype=dtype) for result in results]
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc import logp
+from pymc import logp, modelcontext
 from pymc.distributions.distribution import Distribution, support_point
-from pymc.distributions.shape_utils import convert_shape, convert_size, find_size
+from pymc.distributions.shape_utils import convert_dims, convert_shape, convert_size, find_size
 from pymc.pytensorf import normalize_rng_param, rvs_in_graph
 from pymc.util import check_dist_not_registered
 from pytensor.graph import Variable, ancestors
@@ -16,6 +17,8 @@ from pytensor.graph.traversal import explicit_graph_inputs, toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
+from pymc_maxent.constraints.axes import Axis, Labelling
+from pymc_maxent.constraints.labels import align, has_labels, has_model_labels
 from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import (
     as_probabilities,
@@ -29,11 +32,13 @@ from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statistics import E
 from pymc_maxent.distributions.family import Family
 from pymc_maxent.distributions.multivariate import maxent_multivariate, tilted_multivariate
-from pymc_maxent.distributions.template import Lifter, map_parameters
+from pymc_maxent.distributions.template import Lifter
 from pymc_maxent.distributions.variable import Recipe, TiltedRV, make_variable
 from pymc_maxent.errors import MaxEntError
-from pymc_maxent.graphs import as_tensor, evaluate, is_constant, shapes_of, substitute
-from pymc_maxent.internals import distribution_name
+from pymc_maxent.graph.basic import as_tensor, evaluate, is_constant, shapes_of, substitute
+from pymc_maxent.graph.internals import distribution_name
+from pymc_maxent.graph.parameters import map_parameters
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.measures.standalone import require_distribution, require_fixed_parameters, trace
 from pymc_maxent.quadrature.solve import is_normalised, solve
 
@@ -67,6 +72,21 @@ class MaxEnt(Distribution):
 
     rv_type = TiltedRV
 
+    def __new__(cls, name: str, prior: TensorVariable, constraints: Callable, **kwargs: Any) -> Any:
+        by_label = _aligner(name, kwargs.get("dims"))
+
+        def aligned(x: TensorVariable) -> list[Constraint]:
+            found = []
+            for c in trace(constraints, x):
+                low, high = by_label(c.lower, -np.inf), by_label(c.upper, np.inf)
+                is_same = c.lower is c.upper and (low is high or np.array_equal(low, high))
+                high = low if is_same else high
+                sigma = by_label(c.sigma, 0.0)
+                found.append(replace(c, lower=low, upper=high, sigma=sigma))
+            return found
+
+        return super().__new__(cls, name, prior, aligned, **kwargs)
+
     @classmethod
     def dist(cls, prior: TensorVariable, constraints: Callable, **kwargs: Any) -> TensorVariable:
         return _with_options(cls._sized, prior, constraints, **kwargs)
@@ -99,7 +119,11 @@ class MaxEnt(Distribution):
         for constraint in stated:
             parts = [constraint]
             if constraint.statistic.quantile:
-                parts = as_probabilities(constraint, constraint.lower, constraint.upper)
+                bounds = (
+                    as_tensor(b) if has_labels(b) else b
+                    for b in (constraint.lower, constraint.upper)
+                )
+                parts = as_probabilities(constraint, *bounds)
             for part in (as_expectation(part, stated) for part in parts):
                 _require_sound(part)
                 given = (part.lower, part.upper, part.sigma)
@@ -130,6 +154,12 @@ class Tilted(Distribution):
 
     rv_type = TiltedRV
 
+    def __new__(cls, name: str, prior: TensorVariable, f: Callable, lam: Any, **kwargs: Any) -> Any:
+        by_label = _aligner(name, kwargs.get("dims"))
+        is_list = isinstance(lam, list | tuple)
+        lam = [by_label(own, 0.0) for own in lam] if is_list else by_label(lam, 0.0)
+        return super().__new__(cls, name, prior, f, lam, **kwargs)
+
     @classmethod
     def dist(cls, prior: TensorVariable, f: Callable, lam: Any, **kwargs: Any) -> TensorVariable:
         return _with_options(cls._sized, prior, f, lam, **kwargs)
@@ -147,15 +177,42 @@ class Tilted(Distribution):
         goals = _multipliers(lam, shapes)
         if x.ndim:
             return tilted_multivariate(prior, x, features, goals, size)
-        terms = [(s.name, g, [own]) for s, g, own in zip(statistics, features, goals, strict=True)]
-        lifter = Lifter(x)
-        batch = _batch(prior, shapes, [[goal] for goal in goals])
-        detail = "f = " + ", ".join(map(describe, features))
-        return _build(
-            "Tilted", detail, prior, map_parameters(prior, lifter), lifter, terms, batch, size
-        )
+        return tilted_scalar(prior, x, features, goals, size)
 
 
+def tilted_scalar(
+    prior: TensorVariable, x: TensorVariable, features: list, lam: list, size: Any
+) -> TensorVariable:
+    """A `Tilted` distribution, from features of the scalar `x` and a multiplier for each."""
+    terms = [(E(g).name, g, [own]) for g, own in zip(features, lam, strict=True)]
+    lifter, shapes = Lifter(x), shapes_of(features, {x: pt.zeros((), x.dtype)})
+    batch = _batch(prior, shapes, [[as_tensor(own)] for own in lam])
+    detail = "f = " + ", ".join(map(describe, features))
+    return _build(
+        "Tilted", detail, prior, map_parameters(prior, lifter), lifter, terms, batch, size
+    )
+
+
+def _aligner(name: str, dims: Any) -> Callable[[Any, float], Any]:
+    """Puts a target that has the model's labels in the order of the variable's dims."""
+    model = modelcontext(None)
+    ticks = map(Labelling.of(model).ticks, convert_dims(dims) or ())
+    axes = [Axis(len(labels), dim, labels) for dim, labels in ticks if labels is not None]
+
+    def by_label(target: Any, unnamed: float) -> Any:
+        if not has_model_labels(target, model.coords):
+            return target
+        if not axes:
+            raise ValueError(
+                f"A target of {name} has the model's labels. Give {name} their dims, or pass a "
+                "plain array."
+            )
+        return align(target, axes, model.coords, name, unnamed)
+
+    return by_label
+
+
+@one_at_a_time
 def _with_options(
     build: Callable,
     prior: TensorVariable,
@@ -215,7 +272,9 @@ def _require_sound(constraint: Constraint) -> None:
     """Check the numbers in a target as every entry point does."""
     given = (constraint.lower, constraint.upper, constraint.sigma)
     if not symbolic_parts(given):
-        require_sound_target(constraint, *np.broadcast_arrays(*(np.array(x, float) for x in given)))
+        require_sound_target(
+            constraint, *np.broadcast_arrays(*evaluate(list(map(as_tensor, given))))
+        )
 
 
 def _build(

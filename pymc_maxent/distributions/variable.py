@@ -18,10 +18,9 @@ from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_maxent.distributions.family import Family
 from pymc_maxent.distributions.ops import Normalise, Tabulate
-from pymc_maxent.distributions.template import map_parameters
 from pymc_maxent.errors import MaxEntError
-from pymc_maxent.graphs import evaluate, is_constant, substitute
-from pymc_maxent.internals import (
+from pymc_maxent.graph.basic import evaluate, is_constant, substitute
+from pymc_maxent.graph.internals import (
     default_transform,
     distribution_name,
     op_logp,
@@ -31,6 +30,7 @@ from pymc_maxent.internals import (
     register_support_point,
     set_distribution_name,
 )
+from pymc_maxent.graph.parameters import map_parameters
 from pymc_maxent.jumps import jump_transform
 
 NO_SOLUTION = CheckAndRaise(MaxEntError, "A tilted variable has no solution at these parameters.")

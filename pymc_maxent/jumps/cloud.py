@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.batching.vectorize import UNCOMPILED
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.batching.vectorize import UNCOMPILED
+from pymc_maxent.graph.threads import without_compiler
 from pymc_maxent.measures.prior import Prior
 
 FORWARD_DRAWS, LEAST_FORWARD_DRAWS = 4000, 200
@@ -118,7 +118,7 @@ def _pilot(
         for x in pt.grad(logp, moving, disconnected_inputs="ignore")
     ]
     inputs = [*moving, *model.discrete_value_vars]
-    with pytensor.config.change_flags(cxx=""):
+    with without_compiler():
         function = compile_graph(
             inputs,
             [logp, pt.concatenate([x.ravel() for x in plain])],

@@ -12,11 +12,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import FunctionGraph, Variable, ancestors, graph_inputs, rewrite_graph
+from pytensor.graph import FunctionGraph, Variable, ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import in_terms_of, is_float, plain_like, substitute
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.ranges import Ranges
+from pymc_maxent.graph.smoothness import inlined
 from pymc_maxent.jumps.cloud import MAX_WORK, Cloud, Rows
 from pymc_maxent.jumps.steps import LEAST_JUMP, Step, steps_of
 
@@ -34,15 +36,13 @@ class PlainTilts:
 
     @classmethod
     def of(cls, tilts: Sequence[Variable], variables: Sequence[Variable]) -> "PlainTilts":
-        inputs = {rv: pt.tensor(rv.name, dtype=rv.dtype, shape=rv.type.shape) for rv in variables}
-        new = {rv: rv.type.filter_variable(x) for rv, x in inputs.items()}
+        inputs = {rv: plain_like(rv) for rv in variables}
+        new = dict(inputs)
         for leaf in graph_inputs(tilts, blockers=variables):
             if isinstance(leaf, SharedVariable):
-                new[leaf] = leaf.type.filter_variable(
-                    pt.constant(leaf.get_value(), dtype=leaf.dtype)
-                )
-        graph = FunctionGraph(outputs=substitute(tilts, new), clone=True, copy_inputs=False)
-        rewrite_graph(graph, include=("lower_xtensor",))
+                new[leaf] = pt.constant(leaf.get_value(), dtype=leaf.dtype)
+        plain = inlined(in_terms_of(tilts, new))
+        graph = FunctionGraph(outputs=plain, clone=True, copy_inputs=False)
         for node in graph.toposort():
             node.outputs[0].name = None  # a copy must not pass for the model's own
             if isinstance(node.op, ViewOp):
@@ -54,8 +54,12 @@ class PlainTilts:
         return pt.add(*self.terms) if len(self.terms) > 1 else self.terms[0]
 
     @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges({x: rv for rv, x in self.inputs.items()})
+
+    @cached_property
     def steps(self) -> list[Step]:
-        return steps_of(self.total, [x for x in self.inputs.values() if "float" in x.dtype])
+        return steps_of(self.total, list(filter(is_float, self.inputs.values())), (), self.ranges)
 
     def variables_of(self, outputs: Sequence[Variable]) -> list[Variable]:
         upstream = set(ancestors(outputs))

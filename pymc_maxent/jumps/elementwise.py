@@ -12,9 +12,10 @@ from pytensor.graph import Constant, Variable, graph_inputs
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import evaluate, shapes_of
-from pymc_maxent.inversion import Root, guarded_roots
+from pymc_maxent.graph.basic import evaluate, shapes_of
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.inversion import Root, guarded_roots
+from pymc_maxent.graph.smoothness import inlined
 from pymc_maxent.jumps.normal import nearby_normal
 from pymc_maxent.jumps.steps import LEAST_JUMP, Step, steps_of
 from pymc_maxent.jumps.warp import Warp
@@ -133,7 +134,7 @@ class _Density:
         """The tilt's steps at a scalar x. They have the batch axes, and then their own."""
         x = pt.scalar("x", dtype=self.dtype)
         tilt = self.log_tilt(pt.shape_padleft(x, self.ndim), *inputs)
-        return x, steps_of(tilt, [x], inputs)
+        return x, steps_of(inlined([tilt], inputs)[0], [x], inputs)
 
     def counts(self, found: list[list[Root] | None]) -> list[int]:
         """How many thresholds each root stands for, as in x > [1, 2, 3]."""

@@ -10,8 +10,8 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_maxent.graphs import substitute
-from pymc_maxent.inversion import Root
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.inversion import Root
 from pymc_maxent.jumps.normal import nearby_normal
 from pymc_maxent.jumps.ops import carrier
 from pymc_maxent.jumps.warp import Warp

@@ -1,4 +1,4 @@
-"""Choose a variable to warp for each event, and check that the warp cancels its jump.
+"""Choose a variable to warp for each event, and measure the jump that the warp must cancel.
 
 An event is one element of a comparison. Its pivot is a variable along which the comparison can be
 solved, and on which no other variable in it depends, so that the whole map is triangular.
@@ -15,10 +15,11 @@ from pytensor.graph import Constant, Variable, ancestors, graph_inputs
 from pytensor.tensor import TensorType
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import substitute
-from pymc_maxent.inversion import Root, guarded_roots
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.inversion import Root, guarded_roots
 from pymc_maxent.jumps.cloud import Cloud, Rows, spread
+from pymc_maxent.jumps.coverage import has_one_jump, keeps_direction
 from pymc_maxent.jumps.directions import line_choices, regress
 from pymc_maxent.jumps.edges import MAX_ELEMENTS, Crossings, PlainTilts
 from pymc_maxent.jumps.elementwise import Unchanged
@@ -71,7 +72,15 @@ class Planner:
         crossed = zip(crossings.step, crossings.element, strict=True)
         self.crossed = np.array([place.get(key, -1) for key in crossed], dtype=int)
         self.is_left = np.ones(len(keys), dtype=bool)
+        self._is_plain = np.isin(
+            self.step, [i for i in steps if has_one_jump(tilts, tilts.steps[i])]
+        )
         self.tilt = tilts.function([tilts.total], cloud)
+
+    @property
+    def _is_open(self) -> np.ndarray:
+        """The events that may yet get a pivot."""
+        return self.is_left & self._is_plain
 
     def left(self) -> dict[int, np.ndarray]:
         """For each step that has any, a mask of the events without a pivot."""
@@ -80,13 +89,13 @@ class Planner:
 
     def pivots(self) -> Iterator[Pivot]:
         """Each pivot must be put in the model before the next is asked for."""
-        if not 0 < len(self.step) <= MAX_ELEMENTS:
+        if not (self._is_plain.any() and len(self.step) <= MAX_ELEMENTS):
             return
         slopes = self._slopes()
         while candidates := self._ranked(slopes)[:MAX_CANDIDATES]:
             best = None
             for at in candidates:
-                events = np.flatnonzero(self.is_left & slopes[at].any(axis=(0, 2)))
+                events = np.flatnonzero(self._is_open & slopes[at].any(axis=(0, 2)))
                 pivot = self._attempt(at, events, slopes[at][:, events])
                 if pivot is None:
                     del slopes[at]
@@ -124,7 +133,7 @@ class Planner:
         """The variables in the most events first, and then those that move them most."""
         scores = {}
         for at, slope in slopes.items():
-            share = ((slope**2).sum(axis=(0, 2)) / np.maximum(self.variance, 1e-300))[self.is_left]
+            share = ((slope**2).sum(axis=(0, 2)) / np.maximum(self.variance, 1e-300))[self._is_open]
             if share.any():
                 scores[at] = (np.count_nonzero(share), share.sum())
         return sorted(scores, key=scores.__getitem__, reverse=True)
@@ -221,8 +230,8 @@ class Planner:
         found, entries, size = [], [[] for _ in range(count)], 0  # type: ignore[var-annotated]
         for step in np.unique(self.step[events]):
             (gap,) = substitute([self.tilts.steps[step].gap], {self.tilts.inputs[rv]: x})
-            is_own = self.step[events] == step
-            for root in guarded_roots(gap, s) or ():
+            is_own, roots = self.step[events] == step, guarded_roots(gap, s)
+            for root in roots if roots and keeps_direction(self.tilts, gap, s, u) else ():
                 picks = self.element[events[is_own]]
                 found.append([pt.broadcast_to(a, self.shapes[step]).ravel()[picks] for a in root])
                 for event, line in zip(events[is_own], line_of[is_own], strict=True):

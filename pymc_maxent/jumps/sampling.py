@@ -1,6 +1,7 @@
 """Sample a model whose density still jumps: NUTS on a smooth stand-in, and then a correction."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import xarray as xr
 from pymc.util import treedict, treelist
 from pytensor.graph import Variable
 
-from pymc_maxent.internals import model_view
+from pymc_maxent.graph.internals import model_view
 from pymc_maxent.jumps.soften import steered
+from pymc_maxent.measures.rounds.across import sample_across_modes
 
 LOG_WEIGHT = "maxent_log_weight"
 OVERSAMPLING = 3
@@ -21,7 +23,9 @@ UNCORRECTABLE = ("step", "trace", "callback")
 _log = logging.getLogger("pymc")
 
 
-def sample_with_jumps(model: pm.Model, tilt_name: str, draws: int, **kwargs: Any) -> xr.DataTree:
+def sample_with_jumps(
+    model: pm.Model, constrained: Sequence[Variable], draws: int, **kwargs: Any
+) -> xr.DataTree:
     """`pm.sample`, but where jumps are left it samples with slopes in their place.
 
     Those draws are then resampled by their exact importance weights. Each chain keeps its order,
@@ -31,17 +35,19 @@ def sample_with_jumps(model: pm.Model, tilt_name: str, draws: int, **kwargs: Any
     has_guides = tilts and all(p.owner.inputs[1] is not p.owner.inputs[0] for p in tilts)
     is_custom = any(kwargs.get(key) is not None for key in UNCORRECTABLE)
     if not has_guides or is_custom or not kwargs.get("return_inferencedata", True) or draws < 1:
-        return pm.sample(draws, model=model, **kwargs)
+        return sample_across_modes(model, constrained, draws, **kwargs)
 
     own = dict(kwargs)
     if own.get("var_names") is not None:
         own["var_names"] = [*own["var_names"], LOG_WEIGHT]
-    idata = pm.sample(OVERSAMPLING * draws, model=_with_guides(model, tilts), **own)
+    idata = sample_across_modes(
+        _with_guides(model, tilts), constrained, OVERSAMPLING * draws, **own
+    )
     log_w = idata["posterior"][LOG_WEIGHT].values
     w = np.exp(log_w - log_w.max(axis=1, keepdims=True))
     if not np.all(w.sum(axis=1) ** 2 / (w * w).sum(axis=1) >= LEAST_WORTH * draws):
-        _log.info(f"Smoothing {tilt_name} gave uneven weights. Sampling without gradients instead.")
-        return pm.sample(draws, model=model, **kwargs)
+        _log.info("Smoothing the tilt gave uneven weights. Sampling without gradients instead.")
+        return sample_across_modes(model, constrained, draws, **kwargs)
     return _resampled(idata, w, draws)
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.jumps.cloud import Cloud
+from pymc_maxent.jumps.cloud import Cloud, spread
 from pymc_maxent.jumps.edges import Crossings, PlainTilts
 from pymc_maxent.measures.smoothing import smoothed
 
 WIDTH = 0.3  # of a slope, in standard deviations across its edge
 WIDE_UP_TO = 6.0  # the size of jumps beyond which slopes narrow, to keep the weights even
+POLE_WIDTH = 0.1  # narrower, as it also moves the denominator
 SHARP = 1e-100  # for an event that a transform has dealt with
 DIRECTIONS = 8
 
@@ -42,9 +43,15 @@ def smooth_the_rest(
 
     widths, width = {}, WIDTH * min(1, (WIDE_UP_TO / size) ** 2)
     for step, unit in _units(tilts, left, cloud, crossings).items():
-        sides = frozenset(tilts.steps[step].value.owner.inputs)
-        widths[sides] = np.where(left[step], width * unit, SHARP)
-    guides = [smoothed(x, lambda gap: widths.get(frozenset(gap.owner.inputs))) for x in tilts.terms]
+        widths[tilts.steps[step].node] = np.where(left[step], width * unit, SHARP)
+    # A pole under a slope makes it steep without limit, even where the tilt itself does not jump.
+    if poles := [step for step in tilts.steps if step.is_pole]:
+        denominators = tilts.function([pole.gap for pole in poles], cloud)
+        found = denominators(len(cloud), *cloud.constrain(cloud.rows))
+        widths |= {
+            p.node: POLE_WIDTH * spread(x.ravel()) for p, x in zip(poles, found, strict=True)
+        }
+    guides = [smoothed(x, lambda node, _: widths.get(node), tilts.ranges) for x in tilts.terms]
     function = tilts.function([sum(guides)], cloud)
     before, after = (
         function(len(is_left), *cloud.constrain(points))[0][is_left]

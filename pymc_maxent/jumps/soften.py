@@ -9,13 +9,14 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorType
 
-from pymc_maxent.graphs import substitute
-from pymc_maxent.internals import replace_potential
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.internals import replace_potential
+from pymc_maxent.graph.markers import Carry
 from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud, spread
 from pymc_maxent.jumps.edges import PlainTilts, find_crossings
 from pymc_maxent.jumps.elementwise import ElementwiseJumps, Unchanged
 from pymc_maxent.jumps.lines import JumpsAlongLines
-from pymc_maxent.jumps.ops import Carry, Steer, carrier
+from pymc_maxent.jumps.ops import Steer, carrier
 from pymc_maxent.jumps.pivots import Pivot, Planner
 from pymc_maxent.jumps.smoothing import Smoothing, smooth_the_rest
 from pymc_maxent.jumps.steps import steps_of
@@ -111,7 +112,8 @@ def _cloud_without_jumps(
     prior: Cloud,
     rng: np.random.Generator,
 ) -> Cloud:
-    off = {tilts.steps[i].value: pt.zeros_like(tilts.steps[i].value) for i in live}
+    outputs = [tilts.steps[i].node.outputs[0] for i in live]
+    off = {x: x.type.filter_variable(pt.zeros_like(pt.as_tensor(x))) for x in outputs}
     (level,) = substitute([tilts.total], off)
     potentials = [_unsteered(p) for p in model.potentials if p.name not in names]
     potentials += tilts.in_model([pt.minimum(level, tilts.total + MAX_EXCESS)])

@@ -14,7 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph.basic import evaluate
 
 A = 8 / np.pi
 

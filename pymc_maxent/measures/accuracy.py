@@ -4,8 +4,10 @@ import numpy as np
 
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.measures.fitting import Fitted, normalised
+from pymc_maxent.measures.support import Support
+from pymc_maxent.measures.tails import lacks_mean
 from pymc_maxent.solvers.dual import Array, Nodes, Targets
-from pymc_maxent.solvers.sampling_error import Estimates, effective_size
+from pymc_maxent.solvers.sampling_error import Estimates, VarianceOf, effective_size, widened
 from pymc_maxent.solvers.solution import Solution
 
 # Errors this many times below `tol` leave the answer itself, not just its standard error, within.
@@ -20,19 +22,40 @@ def targets_on(statement: Statement, values: Nodes) -> Targets:
     return statement.targets(np.median(np.abs(values.f[:, :1024]), axis=1))
 
 
+def before_of(
+    support: Support, statement: Statement, values: Nodes, variance_of: VarianceOf
+) -> tuple[Array, Array]:
+    """Each statistic with no tilt, and its error. Both are NaN where it has no value."""
+    weights = normalised(values.log_weights)
+    support.theta = statement.pin(values.f, weights)[0]
+    f = statement.features(values.f, support.theta)
+    exists = ~lacks_mean(support, statement, f, weights)
+    influence = f - (f @ weights)[:, None]
+    influence *= weights
+    found = statement.statistics(values.f, weights), widened(variance_of(influence), influence)
+    return np.where(exists, found[0], np.nan), np.where(exists, found[1], np.nan)
+
+
 def solution_of(
-    statement: Statement, values: Nodes, fitted: Fitted, errors: Estimates, method: str, n: int
+    statement: Statement,
+    values: Nodes,
+    fitted: Fitted,
+    errors: Estimates,
+    before: tuple[Array, Array],
+    method: str,
+    n: int,
 ) -> Solution:
     if not statement.is_linear:
         errors = errors._replace(
-            before=statement.statistics(values.f, normalised(values.log_weights)),
-            lam_se=np.hypot(errors.lam_se, _through_nuisance(statement, values, fitted)),
+            lam_se=np.hypot(errors.lam_se, _through_nuisance(statement, values, fitted))
         )
     return Solution(
         labels=statement.labels,
         targets=statement.target_texts,
         method=method,
         lam=fitted.fit.lam,
+        before=before[0],
+        before_se=before[1],
         n_draws=n,
         nuisance=tuple(map(float, fitted.theta)),
         **errors._asdict(),

@@ -1,5 +1,7 @@
 """Which variables' forward draws do not follow the density that `pm.sample` gives them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model, logp
@@ -8,14 +10,22 @@ from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.logprob.transforms import Transform
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 from pytensor.graph.basic import equal_computations
 from pytensor.tensor import TensorType
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import is_random, shapes_of
-from pymc_maxent.internals import default_transform
+from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.graph.basic import (
+    depends_on_chance,
+    is_float,
+    is_random,
+    operation_name,
+    shapes_of,
+)
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.internals import default_transform
 
+CLIPS = {"clip", "maximum", "minimum", "switch"}
 PROBES = np.outer([-1, 1], np.geomspace(1e-9, 1e9, 181)).ravel()
 
 
@@ -41,15 +51,43 @@ def has_atoms(rv: Variable) -> bool:
     op = rv.owner.op
     parts = [x for x in rv.owner.inputs if is_random(x) and not x.name]
     parts += [op.prior(*rv.owner.inputs)] if hasattr(op, "family") else []
-    return isinstance(op, CensoredRV | DiracDeltaRV) or any(map(has_atoms, parts))
+    if type(op).__name__.startswith("Custom") and hasattr(op, "fgraph"):
+        inner = [x for x in ancestors(op.fgraph.outputs) if x.owner]
+        if any(operation_name(x.owner.op) in CLIPS and _clips_a_draw(x) for x in inner):
+            return True
+        parts += filter(is_random, inner)
+    is_atomic = isinstance(op, CensoredRV | DiracDeltaRV) or any(map(has_atoms, parts))
+    return is_float(rv) and is_atomic
+
+
+def _clips_a_draw(x: Variable) -> bool:
+    is_drawn = [depends_on_chance([own]) for own in x.owner.inputs[-2:]]
+    return depends_on_chance([x]) and not all(is_drawn)
+
+
+def require_no_atoms(variables: Sequence[Variable]) -> None:
+    """Markov chains move continuously, and never land on a point mass."""
+    for rv in filter(has_atoms, variables):
+        if not isinstance(rv.owner.op, DiracDeltaRV):
+            raise ConvergenceError(
+                f"{rv.name} has a point mass, which NUTS never lands on, so its draws would follow "
+                "another distribution. Build it from variables that have none: a Bernoulli times "
+                "the continuous part for a hurdle, or pm.math.clip of one for a bound."
+            )
+
+
+def chosen_transform(model: Model, rv: Variable) -> Transform | None:
+    """The variable's transform, unless it is its distribution's default."""
+    transform = model.rvs_to_transforms[rv]
+    while getattr(transform, "name", None) == "jumps":  # a bijection on top of its base
+        transform = transform.base
+    is_plain = getattr(transform, "name", "unchanged") == "unchanged" or _is_default(rv, transform)
+    return None if is_plain else transform
 
 
 def is_confined(model: Model, rv: Variable) -> bool:
     """Whether the user's transform rules out values of the prior, as `ordered` does."""
-    transform = model.rvs_to_transforms[rv]
-    while getattr(transform, "name", None) == "jumps":  # a bijection on top of its base
-        transform = transform.base
-    if getattr(transform, "name", "unchanged") == "unchanged" or _is_default(rv, transform):
+    if (transform := chosen_transform(model, rv)) is None:
         return False
     point, points = pt.scalar(dtype=rv.dtype), PROBES.astype(rv.dtype)
     lost = [is_lost(rv, rv, transform)] if has_draws(rv) else []
@@ -70,7 +108,7 @@ def _is_default(rv: Variable, transform: Transform) -> bool:
     if type(default) is not type(transform):
         return False
     if transform.name != "interval":
-        return True
+        return transform.name not in ("zerosum", "chain") or vars(transform) == vars(default)
     pairs = zip(*(t.args_fn(*rv.owner.inputs) for t in (default, transform)), strict=True)
     return all(
         a is b

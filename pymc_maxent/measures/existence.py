@@ -5,6 +5,7 @@ target is then missed by more than noise, no tilt meets it.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +14,18 @@ from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, MaxEntError, NotNormalizableError
 from pymc_maxent.measures.fitting import Fitted
 from pymc_maxent.measures.support import Points, Support
+from pymc_maxent.measures.tails import NO_MEAN, tail_index
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.sampling_error import Estimates
 
 BOUNDLESS = 1e12  # nats gained by the tilt, beyond which Z counts as infinite
 OUTGROWN = 1e3  # one thing outgrows another if it is this many times larger so far out
-NO_MEAN = 0.8  # a tail index; the mean ends at 1, but draws cannot estimate it well before that
 
 
 class Escape(NamedTuple):
     """A place that no draw reached, where the tilt outweighs the fall in density."""
 
-    variable: str
+    find_variable: Callable[[], str]
     constraint: int
     lam: float
     is_infinite: bool
@@ -32,6 +33,11 @@ class Escape(NamedTuple):
     """Whether a multiplier of this sign escapes however small it is."""
     offset: Array
     """How far each feature is from its mean there, in standard deviations."""
+
+    @property
+    def variable(self) -> str:
+        """Whose tail it lies in. Only a message needs that."""
+        return self.find_variable()
 
     def guard(self, targets: Targets) -> tuple[int, float] | None:
         """A constraint on something that grows faster still, with the sign that holds it down."""
@@ -98,7 +104,7 @@ def find_escape(support: Support, f: Array, weights: Array, lam: Array) -> Escap
             [np.square(row - centre) @ weights for row, centre in zip(f, mean, strict=True)]
         )
         offset = np.where(sd > 0, offset / sd, 0.0)
-    variable = support.variable_behind(points, at)
+    variable = partial(support.variable_behind, points, at)
     return Escape(variable, constraint, lam[constraint], any(infinite), any(outgrown), offset)
 
 
@@ -144,7 +150,7 @@ def require_means(support: Support, statement: Statement, targets: Targets, fitt
     f, fit = fitted.f, fitted.fit
     for j in np.flatnonzero(fit.lam == 0).tolist():
         for sign, bound in ((1, targets.upper[j]), (-1, targets.lower[j])):
-            if np.isfinite(bound) and _tail_index(sign * f[j], fit.weights) > NO_MEAN:
+            if np.isfinite(bound) and tail_index(sign * f[j], fit.weights) > NO_MEAN:
                 lam = fit.lam.copy()
                 lam[j] = -sign / np.std(f[j])
                 escape = find_escape(support, f, fit.weights, lam)
@@ -155,13 +161,3 @@ def require_means(support: Support, statement: Statement, targets: Targets, fitt
                         f"Give {escape.variable} a lighter tail, also bound the expectation of the "
                         "square, or constrain a quantile instead."
                     )
-
-
-def _tail_index(values: Array, weights: Array) -> float:
-    """Hill's estimate of k, where the chance of exceeding x falls as x ** (−1 / k)."""
-    count = int(2 * np.sqrt(len(values)))
-    top = np.argpartition(values, -count)[-count:]
-    excess = values[top] - np.median(values)
-    if excess.min() <= 0 or weights[top].sum() == 0:
-        return 0.0
-    return float(np.average(np.log(excess / excess.min()), weights=weights[top]))

@@ -58,6 +58,10 @@ def unattainable(
             f"No finite multiplier gives {quoted}. That is on the very edge of what is attainable, "
             "and rules values out altogether. Truncate the prior, or move the target inwards."
         )
+    if f is not None and len(conflict) > 1:
+        totals = f[conflict].sum(axis=0)
+        if error := wrong_total(statement, conflict, totals.min(), totals.max(), among):
+            return error
     extent = ""
     if f is not None and (ends := attainable_range(f, targets, conflict)):
         label = statement.labels[conflict[-1]]
@@ -71,6 +75,21 @@ def unattainable(
         )
     return InfeasibleError(
         f"No {among} has {quoted}.{extent} Check the target's units, or move it into range."
+    )
+
+
+def wrong_total(
+    statement: Statement, conflict: list[int], least: float, most: float, among: str
+) -> InfeasibleError | None:
+    """The error for shares that do not add up, given the range of their features' sum."""
+    low, high = statement.lower[conflict].sum(), statement.upper[conflict].sum()
+    if abs(most - 1) > 1e-6 or (low <= most and least <= high):
+        return None
+    stated = f"{'' if low == high else 'at least ' if low > most else 'at most '}"
+    return InfeasibleError(
+        f"No {among} has {statement.quote(conflict)} together. These shares add up to {stated}"
+        f"{low if low > most else high:.8g}, and {'must make' if high < least else 'cannot pass'} "
+        "1. Rescale them, or leave one out to take up the rest."
     )
 
 

@@ -19,6 +19,7 @@ SEARCH_NODES = 20_000
 # Where other optima are looked for: slices of each statistic's argument, by probability.
 SLICES = np.array([0, 0.004, 0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97, 0.996, 1])
 MAX_SEARCHED = 6
+PEAK_GRID, MAX_PEAKS = 2000, 6  # every statistic also starts from its argument's highest peaks
 
 type Solver = Callable[[Nodes, Targets, Array | None], Fit]
 
@@ -227,9 +228,40 @@ def _slices(
     for block, arguments in statement.arguments(values):
         for at in np.ndindex(block.shape) if block.kind is not MEAN else ():
             own = np.array([entry[at].item() for entry in block.entries(places)])
-            if free[own].any() and (searched := searched + 1) <= MAX_SEARCHED:
-                g = np.broadcast_to(arguments[0], (*block.shape, len(weights)))[at]
-                cuts = np.quantile(g, SLICES, weights=weights, method="inverted_cdf")
-                ends = sorted(set(pairwise(cuts)))
-                inside = [weights * ((low <= g) & (g <= high)) for low, high in ends]
-                yield own[free[own]], [w / w.sum() for w in inside]
+            if not free[own].any():
+                continue
+            g, *others = (np.broadcast_to(x, (*block.shape, len(weights)))[at] for x in arguments)
+            mass = weights * others[-1] if block.kind.is_conditional else weights
+            if not mass.any():
+                continue
+            asked = targets.upper[block.rows].reshape(block.shape)[at]
+            ends = _peaks(g, mass, asked ** (1 / block.kind.power) if block.kind.power else np.inf)
+            if (searched := searched + 1) <= MAX_SEARCHED:
+                cuts = np.quantile(g, SLICES, weights=mass, method="inverted_cdf")
+                ends += sorted(set(pairwise(cuts)))
+            inside = [mass * ((low <= g) & (g <= high)) for low, high in ends]
+            yield own[free[own]], [w / w.sum() for w in inside if w.any()]
+
+
+def _peaks(g: Array, weights: Array, stated_sd: float) -> list[tuple[float, float]]:
+    """The windows of g that hold the most mass, if it has several peaks.
+
+    A narrower distribution costs least where the most mass already lies within its width.
+    """
+    order = np.argsort(g)
+    g, mass = g[order], weights[order] / weights.sum()
+    cdf = np.cumsum(mass) - mass / 2
+    centres = g[np.searchsorted(np.cumsum(mass), np.linspace(0, 1, PEAK_GRID + 2)[1:-1])]
+    centres = np.unique(centres)
+    centres = np.sort(np.concatenate([centres, centres[1:] - np.diff(centres) / 2]))
+    spread, found = np.ptp(centres), []
+    for width in (stated_sd, 2.5 * stated_sd) if stated_sd < spread else (spread / 100,):
+        held = np.interp(centres + width, g, cdf) - np.interp(centres - width, g, cdf)
+        noise = 4 * np.sqrt(held.max() * np.median(mass))  # of a count of draws
+        rim = np.minimum(np.maximum.accumulate(held), np.maximum.accumulate(held[::-1])[::-1])
+        is_valley = rim - held > max(held.max() / 5, noise)
+        hills = np.split(np.arange(len(held)), np.flatnonzero(np.diff(is_valley)) + 1)
+        peaks = np.array([hill[held[hill].argmax()] for hill in hills if not is_valley[hill[0]]])
+        best = peaks[np.argsort(-held[peaks])][:MAX_PEAKS]
+        found += [(centres[i] - width, centres[i] + width) for i in best if len(peaks) > 1]
+    return found

@@ -4,7 +4,7 @@ import numpy as np
 from rich.progress import Progress
 
 from pymc_maxent.constraints.statement import Statement, stack_rows
-from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, solution_of, targets_on
+from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, before_of, solution_of, targets_on
 from pymc_maxent.measures.existence import require_means, require_met, restrain
 from pymc_maxent.measures.fitting import Fitted, fit_statement
 from pymc_maxent.measures.quasi import REPLICATES, Quasi
@@ -14,9 +14,10 @@ from pymc_maxent.measures.verdicts import require_attainable, unseen_events
 from pymc_maxent.solvers.dual import Array, Nodes, Targets
 from pymc_maxent.solvers.sampling_error import (
     Estimates,
+    VarianceOf,
     effective_size,
     estimate,
-    replicate_error,
+    replicate_variance,
 )
 from pymc_maxent.solvers.solution import Solution
 
@@ -104,8 +105,12 @@ class ForwardDraws:
                 require_means(self._support, self._statement, targets, fitted)
                 errors = require_met(self._statement, targets, held, errors, 4 if is_last else 8)
                 if self._plan(fitted, errors, tol)[0] <= n and is_last:
-                    method = "forward draws"
-                    return solution_of(self._statement, self._values, fitted, errors, method, n)
+                    before = before_of(
+                        self._support, self._statement, self._values, self._variance_of
+                    )
+                    return solution_of(
+                        self._statement, self._values, fitted, errors, before, "forward draws", n
+                    )
                 if is_hopeless:
                     return None
             goal = np.clip(goal, 2 * n, 16 * n)
@@ -115,10 +120,13 @@ class ForwardDraws:
         start = (last.fit.lam, last.theta) if last and last.fit.converged else ()
         return fit_statement(self._statement, self._values, targets, *start)
 
+    @property
+    def _variance_of(self) -> VarianceOf:
+        return replicate_variance(self._replicate, REPLICATES)
+
     def _errors(self, fitted: Fitted) -> Estimates:
         nodes = Nodes(fitted.f, self._values.log_weights)
-        error_of = replicate_error(self._replicate, REPLICATES)
-        return estimate(nodes, fitted.fit, fitted.targets, error_of)
+        return estimate(nodes, fitted.fit, fitted.targets, self._variance_of)
 
     def _plan(self, fitted: Fitted, errors: Estimates, tol: float) -> tuple[float, float]:
         """How many draws `tol` needs, and how many are worth having."""

@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pymc import Model
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.batching import BatchFunction
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import substitute
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.measures.drawable import has_draws, is_confined, is_improper, is_lost
 
 LEAST_KEPT = 0.03  # of forward draws, by the transforms that confine them

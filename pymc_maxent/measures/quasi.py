@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random import basic as rv
 
-from pymc_maxent.graphs import shapes_of, substitute
+from pymc_maxent.graph.basic import shapes_of, substitute
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.solvers.dual import Array
 

@@ -11,11 +11,18 @@ from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.batching.function import lower_dims
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import depends_on_chance, evaluate, shapes_of, substitute
+from pymc_maxent.graph.basic import (
+    depends_on_chance,
+    evaluate,
+    in_terms_of,
+    lower_dims,
+    plain_like,
+    shapes_of,
+    substitute,
+)
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.solvers.dual import Array
 
@@ -44,18 +51,20 @@ class Space:
         self.values = [model.rvs_to_values[rv] for rv in prior.variables]
         self._unconstrained = [_unconstrained(prior, rv) for rv in prior.variables]
         self.shapes = shapes_of(self._unconstrained)
-        self.inputs = [
-            pt.tensor(value.name, dtype=value.dtype, shape=value.type.shape)
-            for value in self.values
-        ]
+        self.inputs = list(map(plain_like, self.values))
         sizes = [prod(shape) for shape in self.shapes]
         self._edges = np.cumsum([0, *sizes])
         self.owner = np.repeat(range(len(sizes)), sizes)
         self.dimension = len(self.owner)
         self.is_discrete = np.array(["float" not in x.dtype for x in self.inputs])[self.owner]
 
+        transforms = (model.rvs_to_transforms[rv] for rv in prior.variables)
+        self.is_angle = np.array([getattr(t, "name", "") == "circular" for t in transforms])[
+            self.owner
+        ]
+
         graphs = [*model.logp(sources, sum=False), *model.replace_rvs_by_values(prior.expressions)]
-        graphs = lower_dims(graphs, dict(zip(self.values, self.inputs, strict=True)))
+        graphs = in_terms_of(graphs, dict(zip(self.values, self.inputs, strict=True)))
         self.terms, self.expressions = graphs[: len(sources)], graphs[len(sources) :]
         if prior.factors and depends_on_chance(graphs):
             raise ValueError(
@@ -98,7 +107,7 @@ class Space:
     def draws_at(self, position: Array) -> list[np.ndarray]:
         """The inverse of `locate`."""
         graphs = self.prior.model.replace_rvs_by_values(self.prior.variables)
-        graphs = lower_dims(graphs, dict(zip(self.values, self.inputs, strict=True)))
+        graphs = in_terms_of(graphs, dict(zip(self.values, self.inputs, strict=True)))
         return self.evaluator(graphs)(position)
 
     def logp(self, position: Array) -> Array:
@@ -133,7 +142,7 @@ class Space:
             initval_strategies=model.rvs_to_initial_values,
             return_transformed=True,
         )
-        own = lower_dims([point[model.free_RVs.index(rv)] for rv in self.prior.variables], {})
+        own = lower_dims([point[model.free_RVs.index(rv)] for rv in self.prior.variables])
         # An initval may be a draw, which must neither vary nor advance the model's generators.
         generators = {rng: pt.random.shared_rng(seed=None) for rng in find_rng_nodes(own)}
         reseed_rngs(list(generators.values()), 0)

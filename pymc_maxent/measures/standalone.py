@@ -1,6 +1,7 @@
 """One prior from `.dist()`, with constraints written as a function of its variable."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,29 +14,30 @@ from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.constraints.lowering import arguments_of, lower, symbolic_parts, tensor_axes
-from pymc_maxent.constraints.statement import stack_rows
-from pymc_maxent.graphs import evaluate, shapes_of
-from pymc_maxent.internals import distribution_name
+from pymc_maxent.constraints.statement import Statement, stack_rows
+from pymc_maxent.graph.basic import evaluate, is_float, shapes_of
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.internals import distribution_name
 from pymc_maxent.solvers.dual import Array
 
 
+@dataclass(frozen=True, eq=False)
 class Standalone:
-    """A prior and constraints on it, with nothing random but the prior's own variable."""
+    """A prior and a statement about `x`, with nothing random but the prior's own variable."""
 
-    def __init__(
-        self,
-        prior: TensorVariable,
-        constraints: Callable[[TensorVariable], Any],
-        name: str = "x",
-    ) -> None:
+    prior: TensorVariable
+    x: TensorVariable
+    statement: Statement
+
+    @classmethod
+    def of(
+        cls, prior: TensorVariable, constraints: Callable[[TensorVariable], Any]
+    ) -> "Standalone":
         require_distribution(prior)
-        self.prior = prior
-        dtype = "float64" if prior.dtype.startswith("float") else prior.dtype
-        self.x = pt.tensor(name, dtype=dtype, shape=shapes_of([prior])[0])
-        stated = trace(constraints, self.x)
+        x = variable_for(prior, "x")
+        stated = trace(constraints, x)
         for constraint in stated:
             targets = symbolic_parts((constraint.lower, constraint.upper, constraint.sigma))
             if rvs_in_graph([*constraint.statistic.arguments, *targets]):
@@ -45,8 +47,8 @@ class Standalone:
                 )
         require_fixed_parameters(prior)
         arguments = arguments_of(stated)
-        shapes = shapes_of(arguments, {self.x: pt.zeros_like(prior, dtype=dtype)})
-        self.statement = lower(stated, tensor_axes(arguments, shapes))
+        shapes = shapes_of(arguments, {x: pt.zeros_like(prior, dtype=x.dtype)})
+        return cls(prior, x, lower(stated, tensor_axes(arguments, shapes)))
 
     @property
     def family_name(self) -> str:
@@ -62,6 +64,12 @@ class Standalone:
         example = np.ones((1, *self.x.type.shape), dtype=self.x.dtype)
         function = BatchFunction(expressions, {self.x: example})
         return lambda points: stack_rows(function(len(points), points.astype(self.x.dtype)))
+
+
+def variable_for(prior: TensorVariable, name: str) -> TensorVariable:
+    """What stands for a draw of a prior, in double precision."""
+    dtype = "float64" if is_float(prior) else prior.dtype
+    return pt.TensorType(dtype, shapes_of([prior])[0])(name)
 
 
 def require_distribution(prior: Any) -> None:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.batching.integers import integers_needed
 from pymc_maxent.constraints.statement import Statement, stack_rows
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.batching.integers import integers_needed
 from pymc_maxent.measures.space import Space
 from pymc_maxent.solvers.dual import Array
 
@@ -81,18 +81,27 @@ class Support:
         """How far each point's furthest coordinate is from the centre, in the prior's spreads."""
         return np.nanmax(np.abs(points.position - self._centre) / (self._scale + 1e-300), axis=0)
 
+    def log_volume(self, points: Points) -> Array:
+        """The log of the volume that each point stands for, which grows with its distance."""
+        return np.log1p(np.abs(points.position - self._centre) / (self._scale + 1e-300)).sum(axis=0)
+
     def variable_behind(self, points: Points, at: int) -> str:
-        """The variable whose tail one of the points lies furthest down."""
+        """The variable with the heaviest tail, among those that one of the points needs."""
         position, owners = points.position[:, [at]], np.unique(self._owner)
-        # A far point may have wandered in variables that the features do not need.
-        trials = np.where(self._owner[:, None] == owners, self._centre, position)
-        values = stack_rows(self._raw(trials)[len(self.names) :])
+        is_own = self._owner[:, None] == owners
         with np.errstate(all="ignore"):
-            change = self._statement.features(values, self.theta) / points.f[:, [at]] - 1
-            is_far = (np.abs(position - self._centre) > 3 * self._scale)[:, 0]
-        matters = np.abs(np.nan_to_num(change)).max(axis=0) > 0.5
-        matters &= np.isin(owners, self._owner[is_far])
-        return self.names[owners[np.lexsort((points.drops[owners, at], matters))[-1]]]
+            # A far point may have wandered in variables that play no part.
+            f, drops = self._measure(np.where(is_own, self._centre, position))
+            is_needed = np.abs(np.nan_to_num(f / points.f[:, [at]] - 1)).max(axis=0) > 0.5
+            is_needed |= ~(drops.sum(axis=0) < 2 * points.drops[:, at].sum() + 10)
+            # Moved alone, a variable's log density falls as a power of its distance.
+            alone = np.where(is_own, position, self._centre)
+            fall = self._measure(alone)[1][owners, owners]
+            rows = self._space.draws_at(np.vstack([alone.T, self._draws.T]))
+            distance = np.array([_distance(rows[i][i], rows[i][len(owners) :]) for i in owners])
+            power = np.nan_to_num(np.log1p(fall) / np.log(distance), nan=np.inf)
+        is_far = distance > 3
+        return self.names[owners[np.lexsort((power, ~is_far, ~(is_needed & is_far)))[0]]]
 
     def climb(
         self, rank: Callable[[Points], tuple[Array, Array]], start: Points | None = None
@@ -154,8 +163,8 @@ class Support:
     def _raw(self, position: Array) -> list[np.ndarray]:
         return self._function(position.shape[1], *self._split(position))
 
-    def _evaluate(self, position: Array) -> Points:
-        """The points among `position` that lie in the support and have finite features."""
+    def _measure(self, position: Array) -> tuple[Array, Array]:
+        """The features, and how far each term of the density has dropped."""
         outputs = self._raw(position)
         terms, values = outputs[: len(self.names)], outputs[len(self.names) :]
         with np.errstate(all="ignore"):
@@ -165,8 +174,16 @@ class Support:
                 .sum(1)
                 for cap, term in zip(self._caps, terms, strict=True)
             ]
-        f = self._statement.features(stack_rows(values), self.theta)
-        points = Points(position, f, np.array(drops))
-        return points.take(
-            np.isfinite(points.f).all(axis=0) & np.isfinite(points.drops).all(axis=0)
-        )
+        return self._statement.features(stack_rows(values), self.theta), np.array(drops)
+
+    def _evaluate(self, position: Array) -> Points:
+        """The points among `position` that lie in the support and have finite features."""
+        f, drops = self._measure(position)
+        is_usable = np.isfinite(f).all(axis=0) & np.isfinite(drops).all(axis=0)
+        return Points(position, f, drops).take(is_usable)
+
+
+def _distance(value: np.ndarray, draws: np.ndarray) -> float:
+    """How far a variable's furthest element is from its draws, in their spreads."""
+    low, centre, high = np.quantile(draws.astype(float), [0.16, 0.5, 0.84], axis=0)
+    return float(np.max(np.abs(value - centre) / np.where(high > low, (high - low) / 2, 1)))

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 type Visuals = Mapping[str, Mapping[str, Any] | bool]
 
 
+# Bokeh reads only "$$" as mathematics, which a space of no width breaks up.
+DOLLARS = {"matplotlib": r"\$", "plotly": "&#36;", "bokeh": "$\u200b"}
+
+
 class Canvas:
     """A `PlotCollection` with one plot per panel and one colour per group.
 
@@ -42,6 +46,7 @@ class Canvas:
             )
         backend = backend or rcParams["plot.backend"]
         self._backend = _load(backend)
+        self._dollar = DOLLARS.get(backend, "$")
         kwargs: dict[str, Any] = {"col_wrap": 4, **pc_kwargs}
         columns = min(kwargs["col_wrap"], len(panels))
         rows = -(-len(panels) // columns)
@@ -53,10 +58,16 @@ class Canvas:
             "linestyle", [self._resolve("linestyle", dash) for _, dash in styles.values()]
         )
         kwargs["aes"] = {"color": ["group"], "linestyle": ["group"], **(kwargs.get("aes") or {})}
-        coords = {"panel": list(panels), "group": list(styles)}
+        coords = {"panel": list(panels), "group": self._literal(list(styles))}
         grid = xr.Dataset({"grid": xr.DataArray(0, coords=coords, dims=list(coords))})
         self._collection = PlotCollection.wrap(grid, cols=["panel"], backend=backend, **kwargs)
         self._artists: dict[str, list[Any]] = {}
+
+    def _literal(self, value: Any) -> Any:
+        """Text, or a list of it, that the backend will not read as mathematics."""
+        if isinstance(value, list):
+            return list(map(self._literal, value))
+        return value.replace("$", self._dollar) if isinstance(value, str) else value
 
     def _resolve(self, aesthetic: str, alias: str) -> Any:
         from arviz_plots.backend.alias_utils import get_contrast_colors
@@ -75,10 +86,11 @@ class Canvas:
             return
         if group:
             aesthetics = ["color", "linestyle"] if function in ("line", "vline") else ["color"]
-            style = self._collection.get_aes_kwargs(aesthetics, "grid", {"group": group}) | style
+            chosen = {"group": self._literal(group)}
+            style = self._collection.get_aes_kwargs(aesthetics, "grid", chosen) | style
         target = self._collection.get_target("grid", {"panel": panel})
         artist = getattr(self._backend, function)(
-            *args, target, **{**style, **({} if own is True else own)}
+            *map(self._literal, args), target, **{**style, **({} if own is True else own)}
         )
         self._artists.setdefault(visual, []).append(artist)
 

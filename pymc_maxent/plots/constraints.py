@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_maxent.diagnostics.check import constrained_group
 from pymc_maxent.diagnostics.features import features_of
 from pymc_maxent.diagnostics.means import means_table
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.plots.canvas import Canvas, Visuals
 from pymc_maxent.plots.targets import parse_target, short_target, solution_of
 from pymc_maxent.solvers.dual import Array
@@ -21,6 +22,7 @@ VISUALS = ("target", "point", "interval", "shift", "labels", "xlabel")
 PANEL = "constraints"
 
 
+@one_at_a_time
 def plot_constraints(
     update: Any,
     idata: xr.DataTree | None = None,

@@ -14,9 +14,9 @@ from pytensor.graph.basic import equal_computations
 from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.constraints.kinds import MEAN
-from pymc_maxent.constraints.printing import describe, operation_name
-from pymc_maxent.graphs import evaluate, shapes_of
-from pymc_maxent.measures.smoothing import COMPARISONS
+from pymc_maxent.constraints.printing import describe
+from pymc_maxent.graph.basic import evaluate, operation_name, shapes_of
+from pymc_maxent.graph.smoothness import COMPARISONS
 from pymc_maxent.plots.targets import Target, parse_target, short_target
 
 if TYPE_CHECKING:

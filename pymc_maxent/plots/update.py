@@ -12,12 +12,14 @@ import scipy
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_maxent.batching import BatchFunction
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.diagnostics.check import has_data
 from pymc_maxent.diagnostics.closed_form import reference_draws
 from pymc_maxent.diagnostics.features import features_of
 from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.graph.basic import as_generator
+from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.plots.canvas import Canvas, Visuals
 from pymc_maxent.plots.quantities import Panel, Quantity, quantities
@@ -41,6 +43,7 @@ STYLES = {
 BINS, MAX_BARS, MAX_STATEMENTS = 400, 60, 3
 
 
+@one_at_a_time
 def plot_update(
     update: ConstraintUpdate,
     idata: xr.DataTree | None = None,
@@ -99,7 +102,7 @@ def plot_update(
     panels = [panel for quantity in shown for panel in quantity.panels]
     _require_room(len(panels))
     tensors = [pt.as_tensor(quantity.tensor, allow_xtensor_conversion=True) for quantity in shown]
-    rng = np.random.default_rng(random_seed)
+    rng = as_generator(random_seed)
     original = _before(record, before, tensors, draws, rng)
     curves = {} if original is None else {"before": original}
     curves |= _after(update, idata, tensors, draws, rng)

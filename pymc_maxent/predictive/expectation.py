@@ -1,21 +1,31 @@
 """The expectation of an expression over the new observations in it, given the parameters."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import FunctionGraph, Variable, ancestors, rewrite_graph
+from pytensor.graph import Variable, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import evaluate, is_constant, is_random, shapes_of, substitute
-from pymc_maxent.inversion import SELECTING, moved_by
-from pymc_maxent.predictive.families import CannotIntegrate, Law, model_variables
+from pymc_maxent.graph.basic import (
+    evaluate,
+    is_constant,
+    is_random,
+    lower_dims,
+    moved_by,
+    operation_name,
+    shapes_of,
+    substitute,
+)
+from pymc_maxent.graph.inversion import SELECTING
+from pymc_maxent.graph.smoothness import inlined
+from pymc_maxent.predictive.laws import CannotIntegrate, Law, model_variables
 from pymc_maxent.predictive.marker import observations_in
-from pymc_maxent.predictive.pointwise import Ledger, expect_pointwise
+from pymc_maxent.predictive.pointwise import Audit, expect_pointwise
 
 type View = Callable[[TensorVariable], TensorVariable] | None
 
@@ -30,15 +40,9 @@ def prepared(expressions: Sequence[Variable]) -> list[TensorVariable]:
     """Plain tensor graphs that mention each new observation once, and only for its value."""
     first: dict[object, Variable] = {}
     same = {x: first.setdefault(x.owner.op, x) for x in observations_in(expressions)}
-    outputs = [
-        pt.as_tensor(x, allow_xtensor_conversion=True) for x in substitute(expressions, same)
-    ]
+    outputs = substitute(expressions, same)
     leaves = [*first.values(), *model_variables(outputs)]
-    if any(hasattr(x.type, "dims") for x in ancestors(outputs, blockers=leaves)):
-        dummies = {x: x.type() for x in leaves}
-        graph = FunctionGraph(outputs=substitute(outputs, dummies), copy_inputs=False)
-        lowered = rewrite_graph(graph, include=("lower_xtensor",)).outputs
-        outputs = substitute(lowered, {dummy: x for x, dummy in dummies.items()})
+    outputs = inlined(lower_dims(outputs, leaves), leaves)
     return _without_shapes_of(list(first.values()), outputs)
 
 
@@ -61,7 +65,7 @@ def _without_shapes_of(
     return substitute(outputs, new)
 
 
-def expect(expression: TensorVariable, ledger: Ledger) -> TensorVariable:
+def expect(expression: TensorVariable, audit: Audit) -> TensorVariable:
     """For an expression from `prepared`. The result has the same shape."""
     observations = observations_in([expression])
     if not observations:
@@ -74,7 +78,7 @@ def expect(expression: TensorVariable, ledger: Ledger) -> TensorVariable:
         if x not in done:
             inputs = _independent_inputs(x, moving)
             if inputs is None:
-                done[x] = _pointwise(x, moving, ledger)
+                done[x] = _pointwise(x, moving, audit)
             else:
                 done[x] = _apply(x, [of(own) for own in inputs])
         return done[x]
@@ -121,7 +125,7 @@ def _apply(x: Variable, inputs: list[TensorVariable]) -> TensorVariable:
     )
 
 
-def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> TensorVariable:
+def _pointwise(expression: Variable, moving: set[Variable], audit: Audit) -> TensorVariable:
     y, leaves = pt.dscalar("y"), []
 
     def lifted(x: Variable, view: View) -> TensorVariable:
@@ -149,19 +153,17 @@ def _pointwise(expression: Variable, moving: set[Variable], ledger: Ledger) -> T
     observation, view = leaves[0]
     _require_one_row_each(leaves)
     law: Law = observation.owner.op.law
-    if law.parameters is not None:
+    try:
         value = expect_pointwise(
-            g, y, law.with_parameters([_seen(p, view) for p in law.parameters]), ledger
+            g, y, law.picked(partial(_seen, view=view)) if view else law, audit
         )
-    elif view is None:
-        value = expect_pointwise(g, y, law, ledger)
-    elif all(g.type.broadcastable):
-        value = view(expect_pointwise(g.squeeze(), y, law, ledger))
-    else:
-        raise CannotIntegrate(
-            f"with the likelihood of {law.name!r}, rows that are picked out can only be compared "
-            "with one value. State a constraint for each row"
-        )
+    except NotImplementedError:  # a likelihood that cannot be rebuilt from some of its rows
+        if not (view and all(g.type.broadcastable)):
+            raise CannotIntegrate(
+                "with this likelihood, rows that are picked out can only be compared with one "
+                "value. State a constraint for each row"
+            ) from None
+        value = view(expect_pointwise(g.squeeze(), y, law, audit))
     (shape,) = shapes_of([expression])
     return value if value.type.shape == shape else pt.broadcast_to(value, shape)
 

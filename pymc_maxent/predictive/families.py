@@ -1,237 +1,261 @@
-"""What is known in closed form about a likelihood, given its parameters."""
+"""What is known in closed form about each of PyMC's likelihoods, as a table keyed by its Op.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+Means and variances are those of pytensor-distributions. Its tails serve where they are elementary.
+The others lose small probabilities to 1 − cdf, or have no gradient in their shapes under JAX.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable
-from pymc.distributions.moments.means import mean
-from pymc.exceptions import UndefinedMomentException
-from pymc.logprob.transforms import Transform
-from pytensor.graph import FunctionGraph, Variable, ancestors, rewrite_graph
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.random.op import RandomVariable
 
-from pymc_maxent.graphs import is_random, shapes_of, substitute
-from pymc_maxent.internals import default_transform, op_logp
-from pymc_maxent.measures.drawable import has_atoms
 from pymc_maxent.predictive.special import betainc, gammainc
 
 type Formula = Callable[..., Any]
 
 
+def _same(*parameters: Any) -> tuple:
+    return parameters
+
+
+def _between(low: float | None, high: float | None) -> Formula:
+    return lambda *_: (low, high)
+
+
+REAL, POSITIVE, UNIT = _between(None, None), _between(0.0, None), _between(0.0, 1.0)
+
+
 @dataclass(frozen=True)
-class Family:
+class Likelihood:
     """A row of the table below. Each formula takes the parameters of PyMC's Op, in order."""
 
-    mean: Formula
-    variance: Formula
-    above: Formula
+    module: str | None
+    """Of pytensor-distributions, if its moments are closed forms, and arithmetic ones."""
+    support: Formula = REAL
+    """Its two ends, with None for no end."""
+    above: Formula | None = None
     """P(y > c), for c inside the support. It takes c first."""
+    parameters: Formula = _same
+    """As that module takes them."""
     frame: Formula | None = None
-    """The centre and width of y in its unconstrained space."""
+    """The centre and width of y in its unconstrained space, where the moments cannot give them."""
     log_density: Formula | None = None
     """In that space, where y itself would round to the end of its support. It takes u first."""
+    kinks: Formula | None = None
+    """Where the density bends or peaks sharply."""
     tail_index: Formula | None = None
     """Moments exist only below this order."""
+    is_elementary: bool = False
+    """Whether the module's own tail is used."""
+
+    def __call__(self, name: str, *parameters: TensorVariable, first: tuple = ()) -> Any:
+        """One of the module's functions."""
+        function = getattr(import_module(f"pytensor_distributions.{self.module}"), name)
+        return function(*first, *self.parameters(*parameters))
 
 
 def _normal_above(z: TensorVariable) -> TensorVariable:
     return pt.erfc(z / np.sqrt(2)) / 2
 
 
-def _student_above(c: Any, nu: Any, mu: Any, sigma: Any) -> TensorVariable:
-    # This form, unlike the usual one, is smooth at z = 0.
+def _skew_t_above(c: Any, a: Any, b: Any, mu: Any, sigma: Any) -> TensorVariable:
+    # For Student's own, this form is smooth at z = 0, and the usual one is not.
     z = (c - mu) / sigma
-    return betainc(nu / 2, nu / 2, (1 - z / pt.sqrt(z * z + nu)) / 2)
+    return betainc(b, a, (1 - z / pt.sqrt(z * z + a + b)) / 2)
 
 
-FAMILIES = {
-    "normal": Family(
-        lambda mu, sigma: mu,
-        lambda mu, sigma: sigma**2,
-        lambda c, mu, sigma: _normal_above((c - mu) / sigma),
-        lambda mu, sigma: (mu, sigma),
-    ),
-    "studentt": Family(
-        lambda nu, mu, sigma: mu,
-        lambda nu, mu, sigma: sigma**2 * nu / (nu - 2),
-        _student_above,
-        lambda nu, mu, sigma: (mu, sigma),
+def _two_sided(offset: Any, left_rate: Any, right_rate: Any) -> TensorVariable:
+    """The upper tail of two exponentials, back to back."""
+    right = left_rate / (left_rate + right_rate)
+    below = (1 - right) * -pt.expm1(left_rate * pt.where(offset < 0, offset, 0.0))
+    return below + right * pt.exp(-right_rate * pt.where(offset < 0, 0.0, offset))
+
+
+def _gamma_frame(a: Any, scale: Any) -> tuple[Any, Any]:
+    return pt.log((a + 0.5) * scale), 1 / pt.sqrt(a + 0.5)
+
+
+def _gamma_log_density(u: Any, a: Any, scale: Any) -> TensorVariable:
+    return a * (u - pt.log(scale)) - pt.exp(u) / scale - pt.gammaln(a)
+
+
+def _angle_log_density(u: Any, mu: Any, kappa: Any) -> TensorVariable:
+    # Wrapping mu first keeps its peak under the nodes, however many turns out it is.
+    offset = 2 * np.pi * pt.sigmoid(u) - np.pi - mu % (2 * np.pi)
+    return (
+        kappa * (pt.cos(offset) - 1) - pt.log(pt.ive(0, kappa)) - pt.softplus(u) - pt.softplus(-u)
+    )
+
+
+def _around(mu: Any, kappa: Any) -> list[TensorVariable]:
+    """An angle's peak and its flanks, on the one turn that draws are given in."""
+    reach = pt.minimum(5 / pt.sqrt(kappa), 2.0)
+    return [(mu % (2 * np.pi) + side * reach + np.pi) % (2 * np.pi) - np.pi for side in (-1, 0, 1)]
+
+
+LIKELIHOODS = {
+    "normal": Likelihood("normal", above=lambda c, mu, sigma: _normal_above((c - mu) / sigma)),
+    "t": Likelihood(
+        "studentt",
+        above=lambda c, nu, mu, sigma: _skew_t_above(c, nu / 2, nu / 2, mu, sigma),
+        frame=lambda nu, mu, sigma: (mu, sigma),
         tail_index=lambda nu, mu, sigma: nu,
     ),
-    "lognormal": Family(
-        lambda mu, sigma: pt.exp(mu + sigma**2 / 2),
-        lambda mu, sigma: pt.expm1(sigma**2) * pt.exp(2 * mu + sigma**2),
+    "skewstudentt": Likelihood(
+        "skew_studentt",
+        above=_skew_t_above,
+        frame=lambda a, b, mu, sigma: (
+            mu + sigma * (a - b) * pt.sqrt((a + b) / (a * b)) / 2,
+            sigma,
+        ),
+        tail_index=lambda a, b, mu, sigma: 2 * pt.minimum(a, b),
+    ),
+    "cauchy": Likelihood(
+        None,
+        above=lambda c, mu, b: 0.5 - pt.arctan((c - mu) / b) / np.pi,
+        frame=_same,
+        tail_index=lambda *_: pt.constant(1.0),
+    ),
+    "logistic": Likelihood("logistic", above=lambda c, mu, s: pt.sigmoid((mu - c) / s)),
+    "gumbel": Likelihood(
+        "gumbel", above=lambda c, mu, b: -pt.expm1(-pt.exp(pt.minimum((mu - c) / b, 40)))
+    ),
+    "moyal": Likelihood("moyal"),
+    "exgaussian": Likelihood(
+        "exgaussian", kinks=lambda mu, sigma, nu: [mu - 4 * sigma, mu + 4 * sigma]
+    ),
+    "skewnormal": Likelihood("skewnormal", kinks=lambda mu, sigma, alpha: [mu]),
+    "laplace": Likelihood(
+        "laplace", above=lambda c, mu, b: _two_sided(c - mu, 1 / b, 1 / b), kinks=lambda mu, b: [mu]
+    ),
+    "asymmetriclaplace": Likelihood(
+        "asymmetriclaplace",
+        above=lambda c, b, kappa, mu: _two_sided(c - mu, b / kappa, b * kappa),
+        parameters=lambda b, kappa, mu: (mu, 1 / b, kappa),
+        kinks=lambda b, kappa, mu: [mu],
+    ),
+    "lognormal": Likelihood(
+        "lognormal",
+        POSITIVE,
         lambda c, mu, sigma: _normal_above((pt.log(c) - mu) / sigma),
-        lambda mu, sigma: (mu, sigma),
+        frame=_same,
     ),
-    "gamma": Family(
-        lambda a, scale: a * scale,
-        lambda a, scale: a * scale**2,
+    "gamma": Likelihood(
+        "gamma",
+        POSITIVE,
         lambda c, a, scale: gammainc(a, c / scale, upper=True),
-        lambda a, scale: (pt.log((a + 0.5) * scale), 1 / pt.sqrt(a + 0.5)),
-        lambda u, a, scale: a * (u - pt.log(scale)) - pt.exp(u) / scale - pt.gammaln(a),
+        lambda a, scale: (a, 1 / scale),
+        _gamma_frame,
+        _gamma_log_density,
     ),
-    "exponential": Family(
-        lambda scale: scale,
-        lambda scale: scale**2,
-        lambda c, scale: pt.exp(-c / scale),
-        lambda scale: (pt.log(scale), 1.0),
+    "invgamma": Likelihood(
+        "inversegamma",
+        POSITIVE,
+        lambda c, a, b: gammainc(a, b / c, upper=False),
+        frame=lambda a, b: (pt.log(b / (a + 0.5)), 1 / pt.sqrt(a + 0.5)),
+        log_density=lambda u, a, b: _gamma_log_density(-u, a, 1 / b),
+        tail_index=lambda a, b: a,
     ),
-    "beta": Family(
-        lambda a, b: a / (a + b),
-        lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
+    "exponential": Likelihood(
+        "exponential", POSITIVE, parameters=lambda scale: (1 / scale,), is_elementary=True
+    ),
+    "weibull": Likelihood(
+        "weibull",
+        POSITIVE,
+        lambda c, a, b: pt.exp(-pt.exp(pt.minimum(a * pt.log(c / b), 40))),
+        frame=lambda a, b: (pt.log(b), 1 / a),
+        log_density=lambda u, a, b: pt.log(a) + _gamma_log_density(a * (u - pt.log(b)), 1.0, 1.0),
+    ),
+    "halfnormal": Likelihood(
+        "halfnormal",
+        POSITIVE,
+        lambda c, _, sigma: 2 * _normal_above(c / sigma),
+        lambda _, sigma: (sigma,),
+    ),
+    "halfstudentt": Likelihood(
+        "halfstudentt",
+        POSITIVE,
+        lambda c, nu, sigma: 2 * _skew_t_above(c, nu / 2, nu / 2, 0.0, sigma),
+        frame=lambda nu, sigma: (pt.log(sigma), 1.0),
+        tail_index=lambda nu, sigma: nu,
+    ),
+    "halfcauchy": Likelihood(
+        None,
+        POSITIVE,
+        lambda c, b: 2 / np.pi * pt.arctan(b / c),
+        frame=lambda b: (pt.log(b), 1.0),
+        tail_index=lambda _: pt.constant(1.0),
+    ),
+    "pareto": Likelihood(
+        "pareto",
+        lambda a, m: (m, None),
+        frame=lambda a, m: (pt.log(m / a), 1.0),
+        tail_index=lambda a, m: a,
+        is_elementary=True,
+    ),
+    "wald": Likelihood("wald", POSITIVE, parameters=lambda mu, lam, _: (mu, lam)),
+    "rice": Likelihood(
+        None,
+        POSITIVE,
+        frame=lambda b, sigma: (pt.log(sigma * pt.sqrt(b**2 + 2)), 1 / pt.sqrt(b**2 + 2)),
+    ),
+    "polyagamma": Likelihood("polyagamma", POSITIVE),
+    "beta": Likelihood(
+        "beta",
+        UNIT,
         lambda c, a, b: betainc(b, a, 1 - c),
-        lambda a, b: (pt.log((a + 0.5) / (b + 0.5)), pt.sqrt(1 / (a + 0.5) + 1 / (b + 0.5))),
-        lambda u, a, b: -a * pt.softplus(-u) - b * pt.softplus(u) - pt.special.betaln(a, b),
+        frame=lambda a, b: (pt.log((a + 0.5) / (b + 0.5)), pt.sqrt(1 / (a + 0.5) + 1 / (b + 0.5))),
+        log_density=lambda u, a, b: (
+            -a * pt.softplus(-u) - b * pt.softplus(u) - pt.special.betaln(a, b)
+        ),
     ),
-    "bernoulli": Family(lambda p: p, lambda p: p * (1 - p), lambda c, p: p * (c < 1)),
-    "binomial": Family(
-        lambda n, p: n * p,
-        lambda n, p: n * p * (1 - p),
+    "kumaraswamy": Likelihood(
+        "kumaraswamy",
+        UNIT,
+        log_density=lambda u, a, b: (
+            pt.log(a * b)
+            - a * pt.softplus(-u)
+            - pt.softplus(u)
+            + (b - 1) * pt.log(-pt.expm1(-a * pt.softplus(-pt.minimum(u, 600))))
+        ),
+        is_elementary=True,
+    ),
+    "uniform": Likelihood("uniform", _same, is_elementary=True),
+    "triangular": Likelihood(
+        "triangular", lambda low, c, high: (low, high), kinks=lambda low, c, high: [c]
+    ),
+    "vonmises": Likelihood(
+        None,
+        _between(-np.pi, np.pi),
+        frame=lambda *_: (0.0, 1.5),
+        log_density=_angle_log_density,
+        kinks=_around,
+    ),
+    "binomial": Likelihood(
+        "binomial",
+        lambda n, p: (0.0, n),
         lambda c, n, p: (c < n) * betainc(c + 1, pt.maximum(n - c, 1), p),
     ),
-    "poisson": Family(lambda mu: mu, lambda mu: mu, lambda c, mu: gammainc(c + 1, mu, upper=False)),
-    "negative_binomial": Family(
-        lambda n, p: n * (1 - p) / p,
-        lambda n, p: n * (1 - p) / p**2,
-        lambda c, n, p: betainc(c + 1, n, 1 - p),
+    "beta_binomial": Likelihood("betabinomial", lambda n, a, b: (0.0, n)),
+    "poisson": Likelihood("poisson", POSITIVE, lambda c, mu: gammainc(c + 1, mu, upper=False)),
+    "negative_binomial": Likelihood(
+        "negativebinomial", POSITIVE, lambda c, n, p: betainc(c + 1, n, 1 - p)
+    ),
+    "geometric": Likelihood("geometric", _between(1.0, None), lambda c, p: (1 - p) ** c),
+    "discrete_weibull": Likelihood(
+        None,
+        POSITIVE,
+        lambda c, q, b: q ** ((c + 1) ** b),
+        frame=lambda q, b: (-pt.log(-pt.log(q)) / b, 1 / b),
+    ),
+    "discrete_uniform": Likelihood("discreteuniform", _same, is_elementary=True),
+    "hypergeometric": Likelihood(
+        "hypergeometric",
+        lambda good, bad, n: (pt.maximum(n - bad, 0), pt.minimum(good, n)),
+        parameters=lambda good, bad, n: (good + bad, good, n),
     ),
 }
-
-
-class CannotIntegrate(Exception):
-    """Says why. It reaches the user with the constraint's name."""
-
-
-@dataclass(frozen=True, eq=False)
-class Law:
-    """A likelihood at symbolic parameters. Methods give None for what has no closed form."""
-
-    rv: TensorVariable
-    name: str
-    parameters: list[TensorVariable] | None
-    """If the variable has one scalar of each for every element."""
-
-    @classmethod
-    def of(cls, rv: TensorVariable, name: str) -> "Law":
-        op, parameters = rv.owner.op, None
-        is_elementwise = getattr(op, "ndim_supp", 1) == 0 and not any(
-            getattr(op, "ndims_params", None) or [1]
-        )
-        if isinstance(op, RandomVariable | SymbolicRandomVariable) and is_elementwise:
-            parameters = list(op.dist_params(rv.owner)) if isinstance(op, RandomVariable) else None
-        return cls(rv, name, parameters)
-
-    @staticmethod
-    def plain(rv: Variable) -> TensorVariable:
-        """A variable of `pymc.dims` as the plain random variable that it stands for."""
-        if isinstance(rv, TensorVariable):
-            return rv
-        upstream = model_variables(rv.owner.inputs)
-        dummies = {x: x.type() for x in upstream}
-        (copy,) = substitute([rv.owner.clone().outputs[rv.index].values], dummies)
-        lowered = rewrite_graph(
-            FunctionGraph(outputs=[copy], copy_inputs=False), include=("lower_xtensor",)
-        )
-        (result,) = substitute(lowered.outputs, {dummy: x for x, dummy in dummies.items()})
-        while not is_random(result):
-            result = result.owner.inputs[0]
-        return result
-
-    def with_parameters(self, parameters: Sequence[TensorVariable]) -> "Law":
-        return replace(
-            self,
-            rv=self.rv.owner.op(*parameters, rng=self.rv.owner.inputs[0], return_next_rng=True)[1],
-            parameters=list(parameters),
-        )
-
-    @property
-    def op_name(self) -> str:
-        return str(getattr(self.rv.owner.op, "name", "")).lower()
-
-    @cached_property
-    def family(self) -> Family | None:
-        is_pymc = type(self.rv.owner.op).__module__.startswith(
-            ("pymc.distributions.cont", "pytensor")
-        )
-        name = {"t": "studentt"}.get(self.op_name, self.op_name)
-        return FAMILIES.get(name) if is_pymc and self.parameters is not None else None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """What the parameters give, whatever the shape of the data."""
-        if self.parameters is None:
-            return shapes_of([self.rv])[0]
-        return np.broadcast_shapes(*shapes_of(self.parameters))
-
-    @property
-    def is_discrete(self) -> bool:
-        return not self.rv.dtype.startswith("float")
-
-    @cached_property
-    def transform(self) -> Transform | None:
-        return default_transform(self.rv.owner.op, self.rv)
-
-    def formula(self, name: str, *first: TensorVariable) -> Any:
-        function = getattr(self.family, name, None)
-        if function is None or self.parameters is None:
-            return None
-        return function(*first, *(p.astype("float64") for p in self.parameters))
-
-    def mean(self) -> TensorVariable | None:
-        if self.family:
-            return self.formula("mean")
-        try:
-            return mean(self.rv)
-        except NotImplementedError:
-            return None
-        except UndefinedMomentException:
-            raise CannotIntegrate(f"the likelihood of {self.name!r} has no mean") from None
-
-    def above(self, c: TensorVariable) -> TensorVariable | None:
-        """P(y > c) for any c, which is whole if y is."""
-        if self.family is None:
-            try:
-                return -pt.expm1(pm.logcdf(self.rv, c.astype(self.rv.dtype), warn_rvs=False))
-            except NotImplementedError:
-                return None
-        if self.is_discrete:
-            return _unless(c < 0, 1.0, lambda safe: self.formula("above", safe), c, 0.0)
-        if self.transform is None:
-            return self.formula("above", c)
-        is_outside = (c <= 0) | (c >= (1 if self.op_name == "beta" else np.inf))
-        return _unless(is_outside, c <= 0, lambda safe: self.formula("above", safe), c, 0.5)
-
-    def logp(self, x: TensorVariable) -> TensorVariable:
-        """The log density, which for counts extends to values between the integers."""
-        if self.family:
-            return op_logp(self.rv.owner.op, (x,), *self.rv.owner.inputs)
-        try:
-            return pm.logp(self.rv, x.astype(self.rv.dtype), warn_rvs=False)
-        except NotImplementedError:
-            raise CannotIntegrate(f"the likelihood of {self.name!r} has no logp") from None
-
-    def require_univariate(self) -> None:
-        if getattr(self.rv.owner.op, "ndim_supp", 1) != 0:
-            raise CannotIntegrate(
-                f"the elements of {self.name!r} are drawn jointly, so only their means are known"
-            )
-        if not self.is_discrete and has_atoms(self.rv):
-            raise CannotIntegrate(f"{self.name!r} mixes a density with a point mass")
-
-
-def _unless(
-    is_outside: TensorVariable, value: Any, formula: Formula, c: TensorVariable, safe: float
-) -> TensorVariable:
-    return pt.where(is_outside, value, formula(pt.where(is_outside, safe, c)))
-
-
-def model_variables(outputs: Sequence[Variable]) -> list[Variable]:
-    """The random variables of a graph that belong to a model, unlike a mixture's components."""
-    return [x for x in ancestors(outputs) if x.name and is_random(x)]

@@ -7,28 +7,31 @@ from itertools import pairwise
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
-from pytensor.xtensor.type import as_xtensor
 
-from pymc_maxent.batching import BatchFunction
+from pymc_maxent.constraints.axes import Labelling
 from pymc_maxent.constraints.kinds import Kind
-from pymc_maxent.constraints.labels import Labelling
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.lowering import lower, tensor_axes
-from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.errors import ConvergenceError, NotNormalizableError
+from pymc_maxent.graph.basic import shapes_of
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.jumps.cloud import prior_cloud
 from pymc_maxent.predictive.expectation import expect, prepared
-from pymc_maxent.predictive.families import CannotIntegrate
+from pymc_maxent.predictive.laws import CannotIntegrate
 from pymc_maxent.predictive.marker import observations_in
 from pymc_maxent.predictive.moments import averaged
-from pymc_maxent.predictive.pointwise import Ledger
+from pymc_maxent.predictive.pointwise import Audit
 from pymc_maxent.predictive.rules import LEVELS
 
 TOLERANCE = 3e-6  # of a rule's mean error over the prior, relative to the integral's size
+GROWTH = 1.1  # of ∫|g| from one rule to the next, which shows that it has no limit
 MAX_WORK = 2e7  # array cells for one check
+
+
+class NoValueError(NotNormalizableError, ValueError):
+    """A statistic of a new observation is undefined on part of the prior."""
 
 
 def integrate_out(model: pm.Model, constraints: list[Constraint]) -> list[Constraint]:
@@ -57,7 +60,7 @@ def integrate_out(model: pm.Model, constraints: list[Constraint]) -> list[Constr
 
 
 def _labelling(model: pm.Model, observations: list[TensorVariable]) -> Labelling:
-    dims = {model[name]: own for name, own in model.named_vars_to_dims.items()}
+    dims = dict(Labelling.of(model).dims)
     for observation in observations:
         op = observation.owner.op
         if op.source not in model.observed_RVs:
@@ -79,17 +82,17 @@ def _integrated(model: pm.Model, statistic: Statistic, labelling: Labelling) -> 
     expressions = prepared(statistic.arguments)
 
     @cache
-    def at_level(level: int) -> tuple[Kind, list[TensorVariable], Ledger]:
-        ledger = Ledger(LEVELS[level])
+    def at_level(level: int) -> tuple[Kind, list[TensorVariable], Audit]:
+        audit = Audit(LEVELS[level])
         kind, arguments = averaged(
             statistic.kind,
             expressions,
-            partial(expect, ledger=ledger),
+            partial(expect, audit=audit),
             lambda x: bool(observations_in([x])),
         )
-        return kind, arguments, ledger
+        return kind, arguments, audit
 
-    kind, arguments, ledger = at_level(0)
+    kind, arguments, audit = at_level(0)
     events = [0] * statistic.is_probability + [-1] * statistic.kind.is_conditional
     for i in events:
         if expressions[i].dtype != "bool":
@@ -98,22 +101,23 @@ def _integrated(model: pm.Model, statistic: Statistic, labelling: Labelling) -> 
                 & (arguments[i] <= 1 + 1e-9)
                 & np.array(_is_event(expressions[i]))
             )
-            ledger.conditions.append(
+            audit.conditions.append(
                 (is_chance, "it needs an event. Give it a comparison, such as predictive(y) > 1")
             )
-    if ledger.conditions or ledger.masses:
-        probe = _Probe(model, [*arguments, *(x for x, _ in ledger.conditions)])
+    if audit.conditions or audit.integrals:
+        probe = _Probe(model, [*arguments, *(x for x, _ in audit.conditions)])
         for holds, (_, reason) in zip(
-            probe([x for x, _ in ledger.conditions]), ledger.conditions, strict=True
+            probe([x for x, _ in audit.conditions]), audit.conditions, strict=True
         ):
             if not holds.all():
-                raise ValueError(
+                raise NoValueError(
                     f"{statistic} has no value on {1 - holds.mean():.2%} of the prior: {reason}."
                 )
-        if ledger.masses:
+        if audit.integrals:
             arguments = _converged(statistic, probe, (at_level(i)[1:] for i in range(len(LEVELS))))
-    arguments = [_with_dims(x, statistic.arguments[0], labelling) for x in arguments]
-    return replace(statistic, kind=kind, arguments=tuple(arguments), is_averaged=True)
+    stated = statistic.arguments[0]
+    axes = statistic.axes or labelling.axes(stated, shapes_of([stated])[0])
+    return replace(statistic, kind=kind, arguments=tuple(arguments), is_averaged=True, axes=axes)
 
 
 def _is_event(expression: TensorVariable) -> bool:
@@ -121,7 +125,7 @@ def _is_event(expression: TensorVariable) -> bool:
     flags = [x for x in ancestors([expression]) if getattr(x.type, "dtype", None) == "bool"]
     upstream = set(ancestors([expression], blockers=flags))
     reached = upstream.intersection(observations_in([expression]))
-    return all(x.owner.op.law.op_name == "bernoulli" for x in reached)
+    return all(getattr(x.owner.inputs[0].owner.op, "name", "") == "bernoulli" for x in reached)
 
 
 class _Probe:
@@ -144,13 +148,19 @@ class _Probe:
 
 
 def _converged(
-    statistic: Statistic, probe: _Probe, levels: Iterable[tuple[list[TensorVariable], Ledger]]
+    statistic: Statistic, probe: _Probe, levels: Iterable[tuple[list[TensorVariable], Audit]]
 ) -> list[TensorVariable]:
     """The arguments by the coarsest rule that has all the mass and agrees with the next."""
-    evaluated = ((own, probe([*own, *ledger.masses])) for own, ledger in levels)
+    evaluated = (
+        (own, probe([*own, *(x for _, mass, size in audit.integrals for x in (mass, size))]))
+        for own, audit in levels
+    )
     for (arguments, coarse), (_, fine) in pairwise(evaluated):
-        errors = [np.mean(abs(mass - 1)) for mass in coarse[len(arguments) :]]
+        errors = [np.mean(abs(mass - 1)) for mass in coarse[len(arguments) :: 2]]
         with np.errstate(all="ignore"):
+            sizes = (x[len(arguments) + 1 :: 2] for x in (coarse, fine))
+            growth = [np.mean(b > GROWTH * a[: len(b)] + 1e-9) for a, b in zip(*sizes, strict=True)]
+            errors += growth
             for a, b in zip(coarse[: len(arguments)], fine, strict=False):
                 # Rounding in a moment that is 0, such as a normal's third, is no error.
                 size = abs(b - np.median(b, axis=0)) + b.std(axis=0).clip(
@@ -164,12 +174,3 @@ def _converged(
         "may not exist, as a StudentT's exponential moments do not, or the prior may reach extreme "
         "parameters. State a probability or a quantile instead, or narrow the prior."
     )
-
-
-def _with_dims(argument: TensorVariable, stated: Variable, labelling: Labelling) -> Variable:
-    """Keep the dims of what the user wrote, so that targets are still matched by label."""
-    (shape,) = shapes_of([stated])
-    dims = [axis.dim for axis in labelling.axes(stated, shape)]
-    if not dims or None in dims or len(set(dims)) < len(dims) or shapes_of([argument]) != [shape]:
-        return argument
-    return as_xtensor(pt.as_tensor(argument), dims=dims)

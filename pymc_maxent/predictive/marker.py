@@ -5,15 +5,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.censored import CensoredRV
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Op, Variable, ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import as_xtensor
 
-from pymc_maxent.graphs import is_random, shapes_of, substitute
-from pymc_maxent.predictive.families import Law, model_variables
+from pymc_maxent.graph.basic import is_random, shapes_of, substitute
+from pymc_maxent.graph.threads import one_at_a_time
+from pymc_maxent.predictive.laws import (
+    CannotIntegrate,
+    Law,
+    law_of,
+    model_variables,
+    plain_variable,
+)
 
 
 class NewObservation(Op):
@@ -48,6 +54,7 @@ class NewObservation(Op):
         )
 
 
+@one_at_a_time
 def predictive(y: Variable, *, data: Mapping[str | Variable, Any] | None = None) -> TensorVariable:
     """A new observation of the observed variable `y`, for use inside a constraint.
 
@@ -83,15 +90,15 @@ def predictive(y: Variable, *, data: Mapping[str | Variable, Any] | None = None)
             "take its observed part, model['y_observed']."
         )
     new = _new_data(y, data or {})
-    rv, bounds = Law.plain(substitute([y], new)[0]), None
-    if isinstance(rv.owner.op, CensoredRV):
-        rv, *bounds = rv.owner.inputs
-    law = Law.of(rv, y.name)
-    shape = law.shape if new else shapes_of([y])[0]
+    rv = plain_variable(substitute([y], new)[0])
+    try:
+        law = law_of(rv)
+    except CannotIntegrate as reason:
+        raise NotImplementedError(f"A new {y.name} cannot be integrated out: {reason}.") from None
+    # With new data, the parameters give the shape, whatever that of the old observations.
+    shape = np.broadcast_shapes(*shapes_of(law.arrays)) if new else shapes_of([y])[0]
     key = sorted((id(old), value.data.shape, value.data.tobytes()) for old, value in new.items())
     result = NewObservation(y, law, shape, key)(rv)
-    if bounds:
-        result = pt.clip(result, *bounds)
     if hasattr(y.type, "dims") and not new:
         result = as_xtensor(result, dims=y.type.dims)
     result.name = f"predictive({y.name}{', new data' if new else ''})"

@@ -16,9 +16,8 @@ from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints import kinds
 from pymc_maxent.constraints.kinds import Kind, Pinned, mean
-from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import substitute
-from pymc_maxent.predictive.families import CannotIntegrate
+from pymc_maxent.graph.basic import operation_name, substitute
+from pymc_maxent.predictive.laws import CannotIntegrate
 from pymc_maxent.solvers.dual import Array
 
 type Expect = Callable[[TensorVariable], TensorVariable]

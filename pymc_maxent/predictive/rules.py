@@ -1,7 +1,7 @@
 """Sums and quadrature rules for ∫ g(y)·p(y | θ) dy, as graphs whose nodes follow θ."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,12 +9,14 @@ import scipy
 from pymc.distributions.distribution import support_point
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.graphs import evaluate, is_constant
-from pymc_maxent.predictive.families import Law
+from pymc_maxent.graph.basic import evaluate
+from pymc_maxent.predictive.laws import End, Simple, model_variables
 
 type Integrand = Callable[[TensorVariable], TensorVariable]
 
 NEGLIGIBLE = -460.0  # a log weight at which g may overflow, and is not evaluated
+BEYOND = 1e4  # in u, which no rule reaches
+STEP = 1e-3  # in widths, for a slope
 RAMP = 2.0  # the width over which a sum over counts hands over to an integral
 
 
@@ -37,84 +39,168 @@ class Integral(NamedTuple):
     value: TensorVariable
     mass: TensorVariable
     """The rule's sum of weights, which should be 1."""
+    size: TensorVariable
+    """The integral of |g|, which must settle too. A Cauchy's two tails cancel in its mean."""
 
 
 def integrate(
-    law: Law, g: Integrand, cuts: list[TensorVariable], ndim: int, level: Level
+    law: Simple, g: Integrand, cuts: list[TensorVariable], ndim: int, level: Level
 ) -> Integral:
     """`g` takes nodes on an axis before the `ndim` others. It is smooth between sorted `cuts`."""
     rule = _counts if law.is_discrete else _continuous
-    value = mass = pt.constant(0.0, dtype="float64")
+    value = mass = size = pt.constant(0.0, dtype="float64")
     for x, w in rule(law, cuts, ndim, level):
-        value, mass = value + (w * g(x)).sum(axis=0), mass + w.sum(axis=0)
-    return Integral(value, mass)
+        terms = w * g(x)
+        value, mass, size = (
+            value + terms.sum(axis=0),
+            mass + w.sum(axis=0),
+            size + abs(terms).sum(axis=0),
+        )
+    if law.is_truncated:
+        return Integral(value / mass, pt.ones_like(mass), size / mass)
+    return Integral(value, mass, size)
 
 
 type Nodes = list[tuple[TensorVariable, TensorVariable]]  # values of y, and their weights
 
 
-def _continuous(law: Law, cuts: list[TensorVariable], ndim: int, level: Level) -> Nodes:
-    transform, inputs = law.transform, law.rv.owner.inputs
+class _Freed(NamedTuple):
+    """The map from the real line, u, onto a support."""
 
-    def to_y(u: TensorVariable) -> TensorVariable:
-        return u if transform is None else transform.backward(u, *inputs)
+    low: End
+    high: End
+
+    def to_y(self, u: TensorVariable) -> TensorVariable:
+        low, high = self
+        if low is None or high is None:
+            return u if low is high else low + pt.exp(u) if high is None else high - pt.exp(-u)
+        return low + (high - low) * pt.sigmoid(u)
+
+    def log_slope(self, u: TensorVariable) -> TensorVariable | float:
+        low, high = self
+        if low is None or high is None:
+            return 0.0 if low is high else u if high is None else -u
+        return pt.log(high - low) - pt.softplus(u) - pt.softplus(-u)
+
+    def to_u(self, y: TensorVariable) -> TensorVariable:
+        """Far out, and with a finite gradient, for a value outside the support."""
+        u, ends = (y if self.low is self.high else 0.0), zip(self, (1, -1), strict=True)
+        for distance, sign in ((sign * (y - end), sign) for end, sign in ends if end is not None):
+            is_inside = (distance > 0) & (distance < np.inf)
+            beyond = pt.where(distance > 0, BEYOND, -BEYOND)
+            u += sign * pt.where(is_inside, pt.log(pt.where(is_inside, distance, 1.0)), beyond)
+        return pt.clip(u, -1e300, 1e300)
+
+    def frame(self, mean: TensorVariable, variance: TensorVariable) -> tuple[TensorVariable, ...]:
+        """A centre and a width in u, as for a lognormal or a logit-normal with these moments."""
+        centre = self.to_u(mean)
+        width = pt.sqrt(variance) / pt.exp(self.log_slope(centre))
+        return centre, width if self.low is self.high else pt.sqrt(pt.log1p(width**2))
+
+
+def _continuous(law: Simple, cuts: list[TensorVariable], ndim: int, level: Level) -> Nodes:
+    freed, peak = _Freed(*law.support), 0.0
 
     def log_density(u: TensorVariable) -> TensorVariable:
-        if (known := law.formula("log_density", u)) is not None:
-            return known
-        return law.logp(to_y(u)) + (0 if transform is None else transform.log_jac_det(u, *inputs))
+        known = law.formula("log_density", u)
+        return (law.logp(freed.to_y(u)) + freed.log_slope(u) if known is None else known) - peak
 
-    centre, width = law.formula("frame") or _fitted_frame(law, log_density, ndim)
-    places = []
-    for cut in cuts:
-        if transform is None:
-            places.append(cut)
-            continue
-        u = transform.forward(cut, *inputs)
-        is_inside = ~pt.isnan(u) & ~pt.isinf(u)
-        u = transform.forward(pt.where(is_inside, cut, to_y(centre)), *inputs)
-        places.append(pt.where(is_inside, u, pt.where(cut < to_y(centre), -1e4, 1e4)))
+    centre, width = map(pt.as_tensor, _frame(law, freed, log_density, ndim))
+    ends = [None if bound is None else freed.to_u(bound) for bound in law.bounds]
+    places = list(map(freed.to_u, cuts))
+    if law.is_truncated:
+        low, high = (
+            side * np.inf if end is None else end for side, end in zip((-1, 1), ends, strict=True)
+        )
+        centre, places = pt.clip(centre, low, high), [pt.clip(x, low, high) for x in places]
+        # Far in a tail, what is kept is as narrow as the density there is steep.
+        y = log_density(centre + width * _column(np.array([-STEP, 0, STEP]), ndim))
+        width = pt.minimum(width / pt.sqrt(1 + ((y[2] - y[0]) / (2 * STEP)) ** 2), high - low)
+        peak = y[1]
+
     # Power-law tails need a longer reach.
     reach = level.reach * (2.5 if law.formula("tail_index") is not None else 1)
-    u, du = _pieces(centre, width, places, ndim, level.nodes, reach)
+    u, du = _pieces(centre, width, places, ndim, level.nodes, reach, *ends)
     u, w = _weighted(u, log_density, centre)
-    if transform is not None:  # so that y stays off the ends of its support
-        u = pt.clip(u, -700, 36 if law.op_name == "beta" else 700)
-    return [(to_y(u), w * du)]
+    if freed.low is not freed.high:  # so that y stays off the ends of its support
+        u = pt.clip(u, -700, 700 if None in freed else 36)
+    return [(freed.to_y(u), w * du)]
 
 
-def _counts(law: Law, cuts: list[TensorVariable], ndim: int, level: Level) -> Nodes:
+def _frame(law: Simple, freed: _Freed, log_density: Integrand, ndim: int) -> tuple[Any, ...]:
+    if (known := law.formula("frame")) is not None:
+        return known
+    if (mean := law.moment("mean")) is not None:
+        return freed.frame(mean, law.moment("var"))
+    # For any other density, from its curvature about its support point.
+    centre, width = freed.to_u(support_point(law.rv)), pt.constant(1.0, dtype="float64")
+    for _ in range(2):
+        y = log_density(centre + width * _column(np.array([-1.0, 0, 1]), ndim))
+        bend = 2 * y[1] - y[0] - y[2]
+        width = width / pt.sqrt(pt.where((bend > 0) & (bend < np.inf), bend, 1.0))
+    return centre, width
+
+
+def _counts(law: Simple, cuts: list[TensorVariable], ndim: int, level: Level) -> Nodes:
     """Small counts one by one, and large ones by an integral that takes over smoothly."""
-    largest = _largest(law)
-    inside = pt.floor(law.formula("mean")) if law.family else support_point(law.rv)
-    k = np.arange(
-        min(largest + 1, LEVELS[-1].counts) if largest < LEVELS[-2].counts else level.counts
+    low, high = (
+        side * np.inf if end is None else end for side, end in zip((-1, 1), law.bounds, strict=True)
     )
-    if law.family is None and largest == np.inf:
-        k = np.arange(-level.counts // 2, level.counts)
-    x, w = _weighted(_column(k, ndim), law.logp, inside)
-    if k[-1] == largest or law.family is None:
-        return [(x, w)]
+    mean, variance = _rough_moments(law)
+    inside = pt.clip(pt.floor(mean), low, high)
+    peak = law.logp(inside) if law.is_truncated else 0.0
 
-    middle = level.counts - 8 * RAMP
+    def logp(x: TensorVariable) -> TensorVariable:
+        own = law.logp(x) - peak
+        return (
+            pt.where((x > low - 0.5) & (x < high + 0.5), own, -np.inf) if law.is_truncated else own
+        )
+
+    first, last = _fixed_range(law)
+    if last - first < LEVELS[-2].counts:
+        return [_weighted(_column(np.arange(first, last + 1), ndim), logp, inside)]
+    if variance is None or first < 0:
+        half = level.counts // 2
+        return [_weighted(inside + _column(np.arange(-half, level.counts), ndim), logp, inside)]
+
+    k, middle = np.arange(level.counts), level.counts - 8 * RAMP
+    x, w = _weighted(_column(k, ndim), logp, inside)
     nodes = [(x, w * _column(scipy.special.ndtr((middle - k) / RAMP), ndim))]
-    centre, start = pt.log(law.formula("mean") ** 2 + middle**2) / 2, np.log(middle - 8 * RAMP)
-    width = pt.sqrt(pt.log1p((law.formula("variance") + RAMP**2) / pt.exp(2 * centre)))
+
+    centre, start = pt.log(inside**2 + middle**2) / 2, np.log(middle - 8 * RAMP)
+    width = pt.sqrt(pt.log1p((variance + RAMP**2) / pt.exp(2 * centre)))
     # The ramp is a piece of its own, as it may be sharp on the scale of the counts.
-    end = np.log(level.counts)
-    places = [pt.constant(end), *(pt.log(pt.maximum(cut, level.counts)) for cut in cuts)]
+    cuts = [pt.clip(cut, low - 0.5, high + 0.5) for cut in cuts] if law.is_truncated else cuts
+    cuts = (
+        [low - 0.5] * (law.bounds[0] is not None)
+        + cuts
+        + [high + 0.5] * (law.bounds[1] is not None)
+    )
+    places = [
+        pt.constant(np.log(level.counts)),
+        *(pt.log(pt.maximum(x, level.counts)) for x in cuts),
+    ]
     u, du = _pieces(centre, width, places, ndim, level.nodes, level.reach, start)
-    u, w = _weighted(u, lambda v: law.logp(pt.exp(v)) + v, pt.log(pt.maximum(inside, 1)))
+    u, w = _weighted(u, lambda v: logp(pt.exp(v)) + v, pt.log(pt.maximum(inside, 1)))
     share = pt.erfc((middle - pt.exp(u)) / (RAMP * np.sqrt(2))) / 2
     return [*nodes, (pt.exp(u), w * du * share)]
 
 
-def _largest(law: Law) -> float:
-    if law.op_name == "categorical":
-        return int(evaluate([law.rv.owner.inputs[-1].shape[-1]])[0]) - 1
-    if law.op_name == "binomial" and law.parameters and is_constant(law.parameters[0]):
-        return int(evaluate(law.parameters[:1])[0].max())
-    return np.inf
+def _rough_moments(law: Simple) -> tuple[TensorVariable, TensorVariable | None]:
+    if (frame := law.formula("frame")) is not None:  # of the log of a count
+        return pt.exp(frame[0]), (pt.exp(frame[0]) * frame[1]) ** 2
+    if (mean := law.moment("mean")) is not None:
+        return mean, law.moment("var")
+    return support_point(law.rv), None
+
+
+def _fixed_range(law: Simple) -> tuple[float, float]:
+    """The least and the most that a count can be, where no variable of the model moves them."""
+    found = []
+    for side, ends in zip((-1, 1), zip(law.support, law.bounds, strict=True), strict=True):
+        fixed = [end for end in ends if end is not None and not model_variables([end])]
+        found.append(side * min([np.inf, *((side * x).max() for x in evaluate(fixed))]))
+    return found[0], found[1]
 
 
 def _pieces(
@@ -124,7 +210,8 @@ def _pieces(
     ndim: int,
     count: int,
     reach: float,
-    start: float | None = None,
+    start: TensorVariable | float | None = None,
+    stop: TensorVariable | None = None,
 ) -> tuple[TensorVariable, TensorVariable]:
     """Gauss-Legendre nodes between each place and the next, as u and du.
 
@@ -133,12 +220,14 @@ def _pieces(
     reach = np.arcsinh(reach)
 
     def s_at(u: TensorVariable | float) -> TensorVariable:
-        return pt.clip(pt.arcsinh(pt.arcsinh((u - centre) / width)), -reach, reach)
+        # Clipping u first keeps an infinite one from making the gradient NaN.
+        offset = pt.clip(u - centre, -1e100, 1e100) / width
+        return pt.clip(pt.arcsinh(pt.arcsinh(offset)), -reach, reach)
 
     ends = [
         np.float64(-reach) if start is None else s_at(start),
         *map(s_at, places),
-        np.float64(reach),
+        np.float64(reach) if stop is None else s_at(stop),
     ]
     ends = pt.stack([pt.atleast_Nd(end, n=ndim) for end in pt.broadcast_arrays(*ends)])
     piece = np.repeat(np.arange(len(places) + 1), count)
@@ -156,21 +245,6 @@ def _weighted(
     matters = log_density(x) > NEGLIGIBLE
     x = pt.where(matters, x, inside)
     return x, pt.where(matters, pt.exp(log_density(x)), 0.0)
-
-
-def _fitted_frame(
-    law: Law, log_density: Integrand, ndim: int
-) -> tuple[TensorVariable, TensorVariable]:
-    """A centre and a width for any density, from its curvature about its support point."""
-    centre = support_point(law.rv)
-    if law.transform is not None:
-        centre = law.transform.forward(centre, *law.rv.owner.inputs)
-    width = pt.constant(1.0, dtype="float64")
-    for _ in range(2):
-        y = log_density(centre + width * _column(np.array([-1.0, 0, 1]), ndim))
-        bend = 2 * y[1] - y[0] - y[2]
-        width = width / pt.sqrt(pt.where((bend > 0) & (bend < np.inf), bend, 1.0))
-    return centre, width
 
 
 def _column(values: np.ndarray, ndim: int) -> TensorVariable:

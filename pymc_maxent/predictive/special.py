@@ -10,7 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.graphs import is_constant
+from pymc_maxent.graph.basic import is_constant
 from pymc_maxent.jumps.ops import Steer
 
 STEP = 1e-5

@@ -7,47 +7,16 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import SplineWrapper
 from pytensor.graph import Apply, Variable, ancestors
-from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import Elemwise
 
-from pymc_maxent.batching.integers import integers_needed
-from pymc_maxent.batching.vectorize import Vectorized
-from pymc_maxent.constraints.printing import operation_name
 from pymc_maxent.constraints.statement import stack_rows
-from pymc_maxent.internals import vectorize_node
+from pymc_maxent.graph.batching.integers import integers_needed
+from pymc_maxent.graph.batching.vectorize import Vectorized
+from pymc_maxent.graph.internals import vectorize_node
+from pymc_maxent.graph.smoothness import singularities, switches_of
 from pymc_maxent.solvers.dual import Array
 
-# What is 0 where an operation jumps, bends or blows up.
-JUMPS: dict = dict.fromkeys(("gt", "lt", "ge", "le"), lambda a, b: [a - b]) | {
-    "sign": lambda a: [a]
-}
-BENDS = {
-    **dict.fromkeys(("eq", "neq", "maximum", "minimum"), lambda a, b: [a - b]),
-    **dict.fromkeys(("abs", "log", "log2", "log10", "sqrt"), lambda a: [a]),
-    "clip": lambda a, low, high: [a - low, a - high],
-    "log1p": lambda a: [a + 1],
-    "truediv": lambda _, b: [b],
-    "reciprocal": lambda a: [a],
-}
-# And where it may put a peak too narrow for any node to land on.
-PEAKED = {"sqr": lambda a: [a], "pow": lambda a, _: [a]}
-
-
-def switches_of(
-    outputs: Sequence[Variable], x: Variable, table: dict = JUMPS | BENDS | PEAKED
-) -> list[TensorVariable]:
-    """Expressions of `x` that change sign wherever `outputs` may stop being smooth."""
-    moving, found = {x}, []
-    for node in toposort(outputs, blockers=[x]):
-        name = operation_name(node.op)
-        if moving.isdisjoint(node.inputs) or name.startswith("shape"):
-            continue
-        moving.update(node.outputs)
-        if isinstance(node.op, Elemwise) and name in table:
-            parts = table[name](*(value.astype("float64") for value in node.inputs))
-            found += [part for part in parts if x in ancestors([part])]
-    return found
+FIRST_BATCH, BATCH_CELLS = 128, 2**22  # the first batch shows how many points fit in a later one
 
 
 @vectorize_node.register(SplineWrapper)
@@ -68,7 +37,7 @@ class Curve:
     ) -> None:
         # As floats, counts cannot wrap around.
         self._dtype = "int64" if integers_needed(list(outputs), [x]) else "float64"
-        self._count = len(outputs)
+        self._count, self._batch = len(outputs), FIRST_BATCH
         self._function = Vectorized(
             [*outputs, *(switches_of(outputs, x) if switches is None else switches)],
             [x, *parameters],
@@ -80,7 +49,16 @@ class Curve:
         if len(x) == 0:  # some Ops refuse an empty batch
             outputs, switches = self(np.zeros(1), parameters)
             return outputs[:, :0], switches[:, :0]
+        if len(x) > self._batch:
+            first = self(x[: (cut := self._batch)], parameters)
+            later = (
+                self(part, parameters) for part in np.split(x, range(cut, len(x), self._batch))[1:]
+            )
+            outputs, switches = map(np.hstack, zip(first, *later, strict=True))
+            return outputs, switches
         results = self._function(len(x), x.astype(self._dtype), *parameters)
+        if self._batch == len(x) == FIRST_BATCH:
+            self._batch = 1 + max(FIRST_BATCH, BATCH_CELLS * len(x) // self._function.cells)
         rest = results[self._count :] or [np.ones(len(x))]
         return stack_rows(results[: self._count]), stack_rows(rest)
 
@@ -96,6 +74,8 @@ class Line:
     """Whether the density is known to integrate to 1."""
     knots: Array
     """Points where the density may bend, which its graph does not show."""
+    is_opaque: bool = False
+    """Whether it may jump or bend at places that no switch shows."""
     parameters: Sequence[np.ndarray] = ()
 
     @classmethod
@@ -115,6 +95,10 @@ class Line:
             is_discrete=not x.dtype.startswith("float"),
             is_normalised=is_normalised,
             knots=np.unique(np.concatenate([[], *knots])),
+            is_opaque=any(
+                own.behaviour.switches is None and not hasattr(own.node.op, "spline")
+                for own in singularities([log_prior, *expressions], [x])
+            ),
         )
 
     def at(self, parameters: Sequence[np.ndarray]) -> "Line":

@@ -15,7 +15,8 @@ from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.constraints.statistics import E
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.graph.basic import shapes_of
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.measures.standalone import Standalone
 from pymc_maxent.quadrature.line import Line
 from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
@@ -31,6 +32,7 @@ class ExactSolution(Solution):
 
     problem: Standalone = field(kw_only=True)
 
+    @one_at_a_time
     def expect(self, g: Callable[[TensorVariable], Any]) -> Any:
         """The expectation of ``g(x)`` under the update: a float, or an array of g's shape."""
         x = self.problem.x
@@ -49,6 +51,7 @@ class ExactSolution(Solution):
         return mean if mean.ndim else float(mean)
 
 
+@one_at_a_time
 def solve(
     prior: TensorVariable, constraints: Callable[[TensorVariable], Any], *, solver: str = "newton"
 ) -> ExactSolution:
@@ -80,7 +83,7 @@ def solve(
     (array([-0.537584]), 0.1368)
     """
     solver_named(solver)
-    problem = Standalone(prior, constraints)
+    problem = Standalone.of(prior, constraints)
     if problem.x.ndim:
         raise ValueError(
             f"solve takes one scalar variable, but this prior has shape {problem.x.type.shape}. "

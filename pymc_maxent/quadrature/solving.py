@@ -14,12 +14,12 @@ from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import ConvergenceError, MaxEntError, NotNormalizableError
 from pymc_maxent.measures.feasibility import Cone, unattainable
 from pymc_maxent.measures.fitting import Fitted, fit_statement, search
-from pymc_maxent.quadrature.panels import HUGE, Panels
+from pymc_maxent.quadrature.panels import HUGE, UNDERFLOW, Panels
 from pymc_maxent.quadrature.refine import NEGLIGIBLE, Integral, Refiner, integrate, log_tilted
 from pymc_maxent.quadrature.rules import hidden_peaks
 from pymc_maxent.quadrature.survey import Survey
 from pymc_maxent.solvers.dual import Array, Nodes, Targets, target_term, tilt_nodes
-from pymc_maxent.solvers.fit import smallest_conflict
+from pymc_maxent.solvers.fit import only, smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, ON_EDGE
 
 # How far from its target a feature may be, in units of its spread or of the target's distance.
@@ -159,16 +159,26 @@ class _Windows:
             return
         conflict = smallest_conflict(self.targets, lambda t: self._attain(t, np.inf) == status)
         f, panels = self.f, self.panels
-        if self.survey.underflows:
-            cone = Cone(self.targets, self.unit)
-            known = f[:, panels.usable]
-            score = -cone.fit(known).lam @ cone.rays(known)
-            if (score[panels.is_last[panels.usable]] >= score.max()).any():
-                raise ConvergenceError(
-                    f"{self.statement.quote(conflict)} lies where the prior's log density "
-                    "underflows to -inf. Move the prior towards the target."
-                )
+        if self.survey.underflows and self._is_hidden(conflict):
+            raise ConvergenceError(
+                f"{self.statement.quote(conflict)} lies where the prior's log density "
+                "underflows to -inf. Move the prior towards the target."
+            )
         raise unattainable(self.statement, self.targets, conflict, status, f[:, panels.usable])
+
+    def _is_hidden(self, conflict: list[int]) -> bool:
+        """Whether some targets could be met by values beyond where the density underflows."""
+        panels = self.panels
+        is_end = panels.is_last & (panels.cells.rows[:, 0] < UNDERFLOW)
+        anchors = panels.anchor[panels.cells.ray[np.nonzero(is_end)[0]], None]
+        # The density runs out either on the way to a landmark or on the way from it.
+        stretch = np.geomspace(1e-12, 1e12, 400)
+        x = (anchors + (panels.cells.x[is_end][:, None] - anchors) * stretch).ravel()
+        beyond = self.statement.features(
+            panels.line.values(x, panels.line.parameters)[0], self.theta
+        )
+        known = np.hstack([self.f[:, panels.usable], beyond[:, np.isfinite(beyond).all(axis=0)]])
+        return Cone(only(self.targets, conflict), self.unit).fit(known).converged
 
     def _settle(self, window: float) -> tuple[Fitted, Integral | None]:
         """Fit and refine in turn. Mass on the rim needs no more than a rough fit."""
@@ -258,7 +268,15 @@ class _Windows:
                 f"{quoted} needs mass where floating point cannot evaluate the prior or the "
                 "feature. Move the prior towards the target, or rescale the feature."
             )
-        x = self.panels.cells.x.ravel()[(distance.max(axis=0) * weights).argmax()]
+        at = np.unravel_index((distance.max(axis=0) * weights).argmax(), weights.shape)
+        x, anchor = self.panels.cells.x[at], self.panels.anchor[self.panels.cells.ray[at[0]]]
+        bulk = np.abs(self.panels.cells.x - anchor).ravel()[self.panels.log_weights.argmax()]
+        if abs(x - anchor) < 1e-3 * bulk:
+            return NotNormalizableError(
+                f"No tilt gives {quoted}: the expression is infinite at {self.survey.name} = "
+                f"{anchor:.6g}, as where a denominator is zero. Give {self.survey.name} a prior "
+                "that stays away from there, or state a quantile or a probability instead."
+            )
         return NotNormalizableError(
             f"No tilt gives {quoted}. It needs an exp(−λ·f) that outgrows the prior's tail in "
             f"{self.survey.name} (seen near {x:.2g}), so that Z or the expectation is infinite. "

@@ -10,6 +10,9 @@ from pymc_maxent.quadrature.refine import NEGLIGIBLE, Refiner, integrate
 from pymc_maxent.solvers.dual import Array, Nodes, Targets
 
 SURVEY_NODES = 12_000
+# Under an opaque Op no panel holds more mass than the first, and none with more than the second
+# spans more nats of density than the third. That puts a normal's nodes under 0.001 sd apart.
+COMBED_MASS, COMBED_TAIL, COMBED_NATS = 2e-3, 1e-12, 0.05
 
 
 class Survey:
@@ -42,10 +45,24 @@ class Survey:
             self._integral = integrate(panels, panels.values, lam, needed)
             if self._integral.at_rim[0] > 0.1 or not refiner.improves(self._integral, 1e-8):
                 break
+        if panels.line.is_opaque and self._integral.at_rim[0] < 0.1:
+            self._comb(lam, needed)
         cells = panels.cells
         self._weights = np.exp(cells.rows[:, 0] + cells.log_jacobian + cells.log_rule)
         self._mass = float(self._weights[panels.in_support].sum())
         self._error = self._integral.error + self._integral.rounding
+
+    def _comb(self, lam: Array, needed: np.ndarray) -> None:
+        """Lay nodes densely, as nothing shows where a narrow event or peak could be."""
+        panels, refiner = self.panels, Refiner(self.panels)
+        while True:
+            mass = self._integral.weights.sum(axis=1)
+            spans = np.ptp(np.where(panels.usable, panels.log_density, 0), axis=1)
+            if not refiner.splits(
+                (mass > COMBED_MASS) | ((mass > COMBED_TAIL) & (spans > COMBED_NATS))
+            ):
+                return
+            self._integral = integrate(panels, panels.values, lam, needed)
 
     @property
     def underflows(self) -> bool:

@@ -2,6 +2,9 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +14,31 @@ import xarray as xr
 from numpy.lib.stride_tricks import as_strided
 from pytensor.graph import Variable
 
-from pymc_maxent.constraints.labels import Axis
+from pymc_maxent.constraints.axes import Axis
+from pymc_maxent.constraints.labels import column_names
 from pymc_maxent.reweighting.layout import Layout, layout_of
 
+# By how pandas' name for a kind of value starts.
+NOT_NUMBERS = {
+    ("date", "period"): 'Count from some day, as in (dates - dates.min()) / np.timedelta64(1, "D")',
+    "timedelta": 'Divide by a unit, as in durations / np.timedelta64(1, "D")',
+    "time": "Give the hours or seconds since midnight",
+    "complex": "Constrain the real and imaginary parts apart",
+    "": "For the shares of categories, pass pd.get_dummies(column)",
+}
 
-class Columns(NamedTuple):
+
+@dataclass(frozen=True)
+class Columns:
     """The columns of a DataFrame that are not one array in memory, left where they are."""
 
     arrays: list[np.ndarray]
 
     def stacked(self) -> np.ndarray:
         return np.array(self.arrays).T
+
+    def __getitem__(self, index: tuple[np.ndarray]) -> "Columns":
+        return Columns([self.arrays[i] for i in index[0]])
 
 
 class Draws(NamedTuple):
@@ -56,8 +73,8 @@ def read(data: Any, name: str) -> Draws:
         if values.ndim == 0:
             raise ValueError(f"{name} is a single number. It needs one value for each draw.")
         draws = Draws(values, Layout(values.shape[:1]), [Axis(n) for n in values.shape[1:]])
-        if hasattr(data, "to_dask_array") and values.ndim == 2:
-            draws = draws._replace(axes=[Axis(len(data.columns), None, data.columns)])
+        if values.ndim == 2 and (names := column_names(data)) is not None:
+            draws = draws._replace(axes=[Axis(len(names), None, names)])
     if draws.layout.size == 0:
         raise ValueError(f"{name} is empty: it has no rows to reweight.")
     return draws
@@ -76,8 +93,10 @@ def _read_pandas(data: pd.Series | pd.DataFrame, name: str) -> Any:
     if isinstance(data, pd.Series):
         if data.dtype == object or isinstance(data.dtype, pd.CategoricalDtype):
             data = pd.Series(data.to_numpy(object)).convert_dtypes()
+        if data.dtype.kind == "O" and _holds_numbers(data):  # such as Decimals or Fractions
+            data = data.astype(object).fillna(np.nan).astype(np.float64)
         if data.dtype.kind not in "biuf" and len(data):
-            raise _not_numbers(name, data.dtype)
+            raise _not_numbers(name, data)
         is_plain = isinstance(data.dtype, np.dtype)
         return data.to_numpy() if is_plain else data.to_numpy(np.float64, na_value=np.nan)
     dtypes = set(data.dtypes)
@@ -103,7 +122,7 @@ def _real(values: Any, name: str) -> Any:
     if values.dtype == object and not is_lazy(values):
         return _read_pandas(pd.Series(values.ravel()), name).reshape(values.shape)
     if values.dtype.kind not in "biuf":
-        raise _not_numbers(name, values.dtype)
+        raise _not_numbers(name, np.empty(0, values.dtype))
     if scipy.sparse.issparse(values):
         values = (scipy.sparse.csc_array if values.format == "csc" else scipy.sparse.csr_array)(
             values
@@ -113,11 +132,14 @@ def _real(values: Any, name: str) -> Any:
     return values
 
 
-def _not_numbers(name: str, dtype: Any) -> TypeError:
-    return TypeError(
-        f"{name} holds {dtype} values, not real numbers. "
-        "For the shares of categories, pass pd.get_dummies(column)."
-    )
+def _holds_numbers(column: pd.Series) -> bool:
+    return all(isinstance(value, Real | Decimal) for value in column.dropna())
+
+
+def _not_numbers(name: str, values: Any) -> TypeError:
+    kind = pd.api.types.infer_dtype(values)
+    advice = next((text for start, text in NOT_NUMBERS.items() if kind.startswith(start)))
+    return TypeError(f"{name} holds {kind} values, not real numbers. {advice}.")
 
 
 def joined(parts: list[Any]) -> list[Any]:

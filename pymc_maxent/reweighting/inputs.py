@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from pymc_maxent.constraints.axes import Axis
 from pymc_maxent.constraints.kinds import MEAN, difference
-from pymc_maxent.constraints.labels import Axis
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.lowering import lower
 from pymc_maxent.constraints.statement import Statement, require_event
@@ -178,9 +178,10 @@ def _require_same_elements(first: list[Axis], second: list[Axis], name: str) -> 
 
 def _log_weights(base: Draws, layout: Layout) -> tuple[Any, float]:
     """The log of each weight over the largest, and the lowest of those that is finite."""
-    if base.axes or scipy.sparse.issparse(base.values):
+    if any(axis.length != 1 for axis in base.axes) or scipy.sparse.issparse(base.values):
         raise ValueError("weights must be dense, with one number for each draw.")
-    weights = base.values.astype(np.float64, copy=False)
+    weights = base.values.stacked() if isinstance(base.values, Columns) else base.values
+    weights = weights.reshape(layout.size).astype(np.float64, copy=False)
     least, most = float(weights.min()), float(weights.max())
     if not 0 <= least <= most < np.inf:
         row = int((~np.isfinite(weights) | (weights < 0)).argmax())

@@ -14,7 +14,7 @@ from pymc_maxent.errors import (
     MaxEntError,
     NotNormalizableError,
 )
-from pymc_maxent.measures.feasibility import unattainable
+from pymc_maxent.measures.feasibility import unattainable, wrong_total
 from pymc_maxent.reweighting.expectations import find_tilt, out_of_range
 from pymc_maxent.reweighting.tabulate import Problem
 from pymc_maxent.solvers import passes
@@ -48,6 +48,10 @@ def refuse_expectations(
         return find_tilt(problem._replace(targets=targets), "newton", log_total).status
 
     def features(conflict: list[int]) -> Array | None:
+        totals = rows.reduce(partial(_range_of_sum, conflict), np.minimum) * [1, -1]
+        totals += problem.origin[conflict].sum()
+        if len(conflict) > 1 and (error := wrong_total(statement, conflict, *totals, AMONG)):
+            raise error
         if len(conflict) > RANGED_FEATURES or rows.shape[0] * len(conflict) > RANGED_CELLS:
             return None
         return (
@@ -88,6 +92,13 @@ def refuse(
         "they can attain, or the features are nearly collinear. Move a target inwards, or give it "
         "an error with .near(target, sigma)."
     )
+
+
+def _range_of_sum(columns: list[int], block: Block) -> Array:
+    """The least of some features' sum, and of its negative."""
+    totals = np.asarray(block.f[:, columns].sum(axis=1)).ravel()
+    totals = totals if block.log_weights is None else totals[block.log_weights > -np.inf]
+    return np.array([totals.min(initial=np.inf), -totals.max(initial=-np.inf)])
 
 
 def _columns(columns: list[int], block: Block) -> list[Array]:

@@ -9,14 +9,6 @@ import scipy
 import xarray as xr
 
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
-from pymc_maxent.solvers.dual import Array
-
-
-def systematic(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Rows in their own order, each within 1 of `count` times its weight."""
-    totals = np.cumsum(weights)
-    points = (np.arange(count) + 1 - rng.random()) / count * totals[-1]
-    return np.searchsorted(totals, points.clip(max=totals[-1]))
 
 
 def as_groups(data: Any, layout: Layout) -> dict[str, xr.Dataset]:

@@ -10,7 +10,8 @@ import xarray as xr
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
 from pymc_maxent.reweighting.pareto import pareto_k
-from pymc_maxent.reweighting.resampling import as_groups, systematic, take, weighted_groups
+from pymc_maxent.reweighting.resampling import as_groups, take, weighted_groups
+from pymc_maxent.solvers.sampling_error import systematic
 from pymc_maxent.solvers.solution import Solution
 
 # MCMC draws have collapsed below the first size, or below the second with a heavy tail.

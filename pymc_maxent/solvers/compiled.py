@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pytensor
 from llvmlite import binding
 from numba import njit, types
 from numba.core import cgutils
@@ -62,7 +63,8 @@ def kernel(function: Callable, *arguments: types.Type) -> tuple[Callable, str]:
             {"function": njit(inline="always", **OPTIONS)(function), "__name__": __name__},
             cache_key=name,
         )
-        dispatcher = njit(arguments, cache=True, no_cpython_wrapper=True, **OPTIONS)(cached)
+        options = {**OPTIONS, "cache": pytensor.config.numba__cache, "no_cpython_wrapper": True}
+        dispatcher = njit(arguments, **options)(cached)
         (result,) = dispatcher.overloads.values()
         address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
         binding.add_symbol(name, address)

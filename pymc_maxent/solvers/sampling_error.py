@@ -9,14 +9,17 @@ import scipy
 from pymc_maxent.solvers.dual import Array, Nodes, Targets, tilt_nodes
 from pymc_maxent.solvers.fit import Fit
 
-type ErrorOf = Callable[[Array], Array]
-"""The standard error of a sum over the last axis, which holds one influence per draw."""
+type VarianceOf = Callable[[Array], Array]
+"""The variance of a sum over the last axis, which holds one influence per draw."""
+
+
+# A variance is itself estimated, with some thirty degrees of freedom, so errors follow Student's t.
+STUDENT = 1.1
 
 
 class Estimates(NamedTuple):
     """The fields of a `Solution` that draws estimate, named as there."""
 
-    before: Array
     after: Array
     sd: Array
     log_z: float
@@ -48,25 +51,27 @@ def influence_of(nodes: Nodes, fit: Fit) -> Influence:
     return Influence(after, float(fit.log_z - log_total), on_mean, fit.weights - base_weights)
 
 
-def independent_error(influence: Array) -> Array:
-    """The error for independent draws."""
-    return widened(np.einsum("...n,...n->...", influence, influence), influence)
-
-
 def estimate(
     nodes: Nodes,
     fit: Fit,
     targets: Targets,
-    error_of: ErrorOf = independent_error,
+    variance_of: VarianceOf,
     influence: Influence | None = None,
 ) -> Estimates:
     """Summarise a converged fit on draws, by an `influence` of less variance if there is one."""
     after, log_z, on_mean, on_log_z = influence or influence_of(nodes, fit)
+
+    def error_of(influence: Array) -> Array:
+        return widened(variance_of(influence), influence)
+
     spread = nodes.f - after[:, None]
     sd = np.sqrt(np.einsum("jn,jn,n->j", spread, spread, fit.weights))
-    on_lam = np.dot(
-        fit.whitener.T @ fit.whitener, on_mean, out=spread if spread.flags.c_contiguous else None
-    )
+    buffer = spread if spread.flags.c_contiguous else None
+    # Each multiplier also fits the draws' noise, which lowers log Z at that λ by the variance of
+    # its whitened mean and raises the divergence by half as much (Takeuchi's correction).
+    overfit = variance_of(np.dot(fit.whitener, on_mean, out=buffer))
+    log_z += overfit.sum()
+    on_lam = np.dot(fit.whitener.T @ fit.whitener, on_mean, out=buffer)
     after_se, lam_se = error_of(on_mean), error_of(on_lam)
     # Other draws might make a barely slack bound bind, so its λ of 0 is uncertain too.
     room = np.minimum(targets.upper - after, after - targets.lower)
@@ -76,11 +81,10 @@ def estimate(
     noise_shift = targets.sigma**2 * fit.lam
     log_z_se, kl_se = error_of(on_log_z + np.array([-after, noise_shift]) @ on_lam)
     return Estimates(
-        before=nodes.f @ tilt_nodes(nodes, np.zeros(len(after)))[1],
         after=after,
         sd=sd,
-        log_z=log_z,
-        kl=max(0.0, float(-fit.lam @ after - log_z)),
+        log_z=float(log_z),
+        kl=max(0.0, float(-fit.lam @ after - log_z + overfit.sum() / 2)),
         lam_se=lam_se,
         after_se=after_se,
         log_z_se=float(log_z_se),
@@ -95,18 +99,17 @@ def widened(variance: Array, influence: Array) -> Array:
     would raise it are rarely seen. The square of the largest term stands in for them.
     """
     largest = np.maximum(influence.max(axis=-1), -influence.min(axis=-1))
-    return np.sqrt(variance + (2 * largest) ** 2)
+    return np.sqrt(STUDENT * variance + (2 * largest) ** 2)
 
 
-def replicate_error(replicate: np.ndarray, count: int) -> ErrorOf:
-    """The error for draws from `count` independent replicates, given which each belongs to."""
+def replicate_variance(replicate: np.ndarray, count: int) -> VarianceOf:
+    """For draws from `count` independent replicates, given which each belongs to."""
 
-    def error_of(influence: Array) -> Array:
+    def variance_of(influence: Array) -> Array:
         sums = np.array([np.bincount(replicate, row, count) for row in influence])
-        # Student's t, with so few replicates, is wider than the normal.
-        return widened(count * sums.var(axis=1, ddof=1) * (count + 1) / (count - 2), influence)
+        return count * sums.var(axis=1, ddof=1)
 
-    return error_of
+    return variance_of
 
 
 def variance_of_sum(chains: Array) -> Array:
@@ -132,3 +135,10 @@ def variance_of_sum(chains: Array) -> Array:
 def effective_size(weights: Array) -> float:
     """How many equally weighted draws these weights, which sum to 1, are worth."""
     return float(1 / (weights @ weights))
+
+
+def systematic(weights: Array, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows in their own order, each within 1 of `count` times its weight."""
+    totals = np.cumsum(weights)
+    points = (np.arange(count) + 1 - rng.random()) / count * totals[-1]
+    return np.searchsorted(totals, points.clip(max=totals[-1]))

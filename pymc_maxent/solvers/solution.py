@@ -13,6 +13,7 @@ from pymc_maxent.solvers.dual import Array
 GROUP = "maxent"
 FORMAT_VERSION = 1  # raise it when an older reader would misread a newer file
 ARRAYS = ("lam", "lam_se", "before", "after", "after_se", "sd")
+LATER_ARRAYS = ("before_se",)  # which the first release did not store
 SCALARS = ("log_z", "log_z_se", "kl", "kl_se")
 
 
@@ -34,9 +35,11 @@ class Solution:
         KL(p ‖ p0) in nats, the information that the constraints add, and its standard error.
     method
         How the expectations were computed.
-    before, after, after_se, sd
-        ⟨f⟩ under the prior and under the update, the standard error of the latter, and the
-        standard deviation of f under the update.
+    before, before_se
+        ⟨f⟩ under the prior, and its standard error. Both are NaN where the prior gives it no
+        value, or has a tail too heavy for draws to estimate one.
+    after, after_se, sd
+        ⟨f⟩ under the update, its standard error, and the standard deviation of f there.
     n_draws
         How many draws were used.
     nuisance
@@ -61,6 +64,7 @@ class Solution:
     n_draws: int = 0
     nuisance: tuple[float, ...] = ()
     fingerprint: str = ""
+    before_se: Array = field(default_factory=lambda: np.zeros(1))
 
     def __post_init__(self) -> None:
         for item in fields(self):
@@ -81,6 +85,7 @@ class Solution:
             "lam": self.lam,
             "lam_se": self.lam_se,
             "active": exact | (self.lam != 0),
+            "before_se": self.before_se,
         }
         return pd.DataFrame(columns, index=pd.Index(self.labels, name="constraint"))
 
@@ -89,7 +94,10 @@ class Solution:
         # Labels are coordinates, since netCDF refuses names with "/" in them.
         dataset = xr.Dataset(
             {
-                **{name: ("constraint", getattr(self, name).copy()) for name in ARRAYS},
+                **{
+                    name: ("constraint", getattr(self, name).copy())
+                    for name in ARRAYS + LATER_ARRAYS
+                },
                 **{name: float(getattr(self, name)) for name in SCALARS},
                 "target": ("constraint", list(self.targets)),
             },
@@ -122,6 +130,7 @@ class Solution:
         array([-2.])
         """
         group = _stored_group(idata)
+        unknown = np.nan if group.attrs["n_draws"] else 0.0
         return Solution(
             labels=[str(label) for label in group["constraint"].values],
             targets=[str(target) for target in group["target"].values],
@@ -130,6 +139,7 @@ class Solution:
             fingerprint=str(group.attrs.get("fingerprint", "")),
             nuisance=tuple(group["nuisance"].values.tolist()) if "nuisance" in group else (),
             **{name: group[name].values for name in ARRAYS},
+            **{name: np.asarray(group.get(name, unknown)) for name in LATER_ARRAYS},
             **{name: group[name].values.item() for name in SCALARS},
         )
 

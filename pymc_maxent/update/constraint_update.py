@@ -16,13 +16,20 @@ from pytensor.graph import Variable
 from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.diagnostics import storage
 from pymc_maxent.diagnostics.check import CheckReport, check_record
+from pymc_maxent.diagnostics.fingerprint import fingerprint
 from pymc_maxent.diagnostics.record import Record
+from pymc_maxent.graph.basic import as_generator
+from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.jumps import fit_to_data, sample_with_jumps, soften_jumps
+from pymc_maxent.measures.drawable import require_no_atoms
 from pymc_maxent.measures.escalation import solve_on_draws
+from pymc_maxent.measures.prior import Prior
 from pymc_maxent.predictive import integrate_out
 from pymc_maxent.solvers.solution import Solution
 from pymc_maxent.update import roles
+from pymc_maxent.update.confirmation import require_tilt
 from pymc_maxent.update.guards import require_fresh
+from pymc_maxent.update.model_edits import uncensored
 from pymc_maxent.update.plan import Plan
 from pymc_maxent.update.prior_draws import draw_prior
 
@@ -45,7 +52,7 @@ class ConstraintUpdate:
     tol : float, default 0.01
         The largest standard error allowed in each ⟨f⟩, in standard deviations of f, on routes
         that use draws.
-    random_seed : int or Generator, optional
+    random_seed : int, Generator or RandomState, optional
         The same seed gives the same λ.
     progressbar : bool, default True
         Whether long solves and `sample` show their progress.
@@ -54,7 +61,7 @@ class ConstraintUpdate:
     idata : DataTree, optional
         Draws of the original model that you already have, to serve as the first round.
     max_draws : int, optional
-        A cap on the draws that the solve may take.
+        A cap on the draws that the whole solve may take.
     potentials : dict, optional
         "prior" or "likelihood" for each `pm.Potential` of the model, by name.
 
@@ -90,6 +97,7 @@ class ConstraintUpdate:
     solution: Solution
     parts: Record
 
+    @one_at_a_time
     def __init__(
         self,
         model: pm.Model,
@@ -101,7 +109,7 @@ class ConstraintUpdate:
         progressbar: bool = True,
         solution: Solution | xr.DataTree | None = None,
         idata: xr.DataTree | None = None,
-        max_draws: int | None = None,
+        max_draws: float | None = None,
         potentials: Mapping[str | Variable, roles.Role] | None = None,
     ) -> None:
         _require_sound_arguments(model, tol, max_draws)
@@ -115,24 +123,21 @@ class ConstraintUpdate:
         roles.require_timing(on, has_data)
         on = "posterior" if on == "posterior" and has_data else "prior"
 
+        model, stated = uncensored(model, stated)
         plan = Plan(model, stated, known, with_data=on == "posterior")
-        fingerprint = storage.fingerprint(model, plan.statement, on)
-        solving_rng, jump_rng = np.random.default_rng(random_seed).spawn(2)
+        identity = fingerprint(model, plan.statement, plan.potentials, on == "posterior")
+        solving_rng, jump_rng = as_generator(random_seed).spawn(2)
+        on_draws = partial(
+            solve_on_draws, tol=tol, rng=solving_rng, progressbar=progressbar, first_round=idata
+        )
+        solve = partial(plan.solve, on_draws, np.inf if max_draws is None else float(max_draws))
         if solution is None:
-            on_draws = partial(
-                solve_on_draws,
-                tol=tol,
-                rng=solving_rng,
-                progressbar=progressbar,
-                first_round=idata,
-                max_draws=max_draws,
-            )
-            solution = replace(plan.solve(on_draws), fingerprint=fingerprint)
+            solution = replace(solve(), fingerprint=identity)
         else:
-            solution = (
+            stored = (
                 solution if isinstance(solution, Solution) else Solution.from_datatree(solution)
             )
-            storage.require_match(solution, fingerprint)
+            solution = storage.reused(stored, identity, solve)
 
         new = plan.apply(solution)
         if new.tilt_name is not None:
@@ -145,9 +150,10 @@ class ConstraintUpdate:
             solution=solution,
             on=on,
             has_data=has_data,
-            fingerprint=fingerprint,
+            fingerprint=identity,
             **new._asdict(),
         )
+        require_tilt(self.parts)
 
     def sample(self, draws: int = 1000, **kwargs: Any) -> xr.DataTree:
         """Sample the updated model, and store the solution beside the draws as the group `maxent`.
@@ -155,14 +161,18 @@ class ConstraintUpdate:
         Takes the arguments of `pm.sample`.
         """
         kwargs = {"progressbar": self._progressbar, **kwargs}
-        if self.parts.tilt_name is None:
-            idata = pm.sample(draws, model=self.model, **kwargs)
-        else:
-            idata = sample_with_jumps(self.model, self.parts.tilt_name, draws, **kwargs)
+        constrained = Prior(self.model, self.parts.features, []).variables
+        require_no_atoms(constrained)
+        if isinstance(kwargs.get("random_seed"), np.random.RandomState):  # pm.sample takes none
+            kwargs["random_seed"] = as_generator(kwargs["random_seed"])
+        # A standard distribution has one mode.
+        tilted = [rv for rv in constrained if rv.name not in self.parts.closed_forms]
+        idata = sample_with_jumps(self.model, tilted, draws, **kwargs)
         return (
             storage.annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
         )
 
+    @one_at_a_time
     def sample_prior_predictive(
         self,
         draws: int = 500,
@@ -193,16 +203,18 @@ class ConstraintUpdate:
             raise ValueError(f"The model has no variables named {unknown}.")
         outputs = [model[name] for name in names]
         potentials = roles.prior_potentials(model, self.parts.roles)
-        values = draw_prior(model, potentials, outputs, draws, np.random.default_rng(random_seed))
+        values = draw_prior(model, potentials, outputs, draws, as_generator(random_seed))
         prior = {output.name: value for output, value in zip(outputs, values, strict=True)}
         if not return_inferencedata:
             return prior
         return pm.to_inference_data(prior=prior, **{"model": model, **(idata_kwargs or {})})
 
+    @one_at_a_time
     def compute_log_prior(self, idata: xr.DataTree) -> xr.DataTree:
-        """Add the group `log_prior` with the tilt, which PyMC's own function leaves out."""
+        """Add the group `log_prior`, with the tilt and every other Potential of the prior."""
         return storage.compute_log_prior(self.parts, idata)
 
+    @one_at_a_time
     def check(self, idata: xr.DataTree) -> CheckReport:
         """Test whether draws meet the constraints, allowing for Monte Carlo error.
 

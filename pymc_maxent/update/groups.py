@@ -57,6 +57,7 @@ def joined(
         lam=gathered("lam"),
         lam_se=gathered("lam_se"),
         before=gathered("before"),
+        before_se=gathered("before_se"),
         after=gathered("after"),
         after_se=gathered("after_se"),
         sd=gathered("sd"),

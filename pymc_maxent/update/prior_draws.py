@@ -6,7 +6,7 @@ import numpy as np
 from pymc import Model
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.batching import BatchFunction
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.measures.drawable import has_draws, is_confined
 from pymc_maxent.measures.forward import FIRST_DRAWS, MAX_WORK
 from pymc_maxent.measures.prior import Prior

@@ -10,18 +10,26 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import symbolic_parts
-from pymc_maxent.graphs import is_random
+from pymc_maxent.graph.basic import is_random
 from pymc_maxent.update.guards import SolvedFor
 
 type Role = Literal["prior", "likelihood"]
+
+
+def marks_of(model: Model, potential: Variable) -> list[SolvedFor]:
+    """What shows that a Potential is a tilt."""
+    upstream = ancestors([potential], blockers=model.basic_RVs)
+    return [v.owner.op for v in upstream if v.owner and isinstance(v.owner.op, SolvedFor)]
 
 
 def classify_potentials(model: Model, stated: Mapping[str | Variable, Role]) -> dict[str, Role]:
     """Whether each of the model's Potentials, by name, is part of its prior or its likelihood."""
     roles: dict[str, Role] = {}
     for potential in model.potentials:
-        upstream = list(ancestors([potential], blockers=model.basic_RVs))
-        marks = [v.owner.op for v in upstream if v.owner and isinstance(v.owner.op, SolvedFor)]
+        upstream, marks = (
+            ancestors([potential], blockers=model.basic_RVs),
+            marks_of(model, potential),
+        )
         for mark in marks:
             roles |= {potential.name: "prior", **dict(mark.roles)}
         if not marks and set(model.observed_RVs).intersection(upstream):

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_maxent import ConstraintUpdate, E, NotNormalizableError, Var, analytic, solve
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph.basic import evaluate
 
 psi, COV = special.digamma, np.array([[1, 0.4], [0.4, 0.8]])
 BESSEL = special.i1(2) / special.i0(2)

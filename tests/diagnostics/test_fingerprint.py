@@ -11,7 +11,7 @@ import pytest
 from pymc_maxent import CVaR, E, P, Sd, Var
 from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
 from pymc_maxent.diagnostics.fingerprint import fingerprint
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.graph.basic import shapes_of
 
 
 def fingerprint_of(
@@ -31,7 +31,8 @@ def fingerprint_of(
     stated = constraints(model)
     arguments = arguments_of(stated)
     statement = lower(stated, tensor_axes(arguments, shapes_of(arguments)))
-    return fingerprint(model, statement, on, roles)
+    potentials = [p for p in model.potentials if (roles or {}).get(p.name) != "likelihood"]
+    return fingerprint(model, statement, potentials, on == "posterior")
 
 
 def custom(scale):

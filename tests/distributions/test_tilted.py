@@ -9,8 +9,8 @@ from pymc.distributions.distribution import support_point
 from scipy import integrate, stats
 
 from pymc_maxent import E, InfeasibleError, MaxEnt, NotNormalizableError, P, Quantile, Sd, Tilted
-from pymc_maxent.batching import BatchFunction
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph.basic import evaluate
+from pymc_maxent.graph.batching import BatchFunction
 
 
 def value(tensor):

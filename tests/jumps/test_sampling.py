@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from pymc_maxent import ConstraintUpdate, MaxEnt, P, Quantile
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph.basic import evaluate
 from pymc_maxent.jumps.warp import Warp
 from tests.cases.models import rare_event
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_maxent.constraints.language import as_constraints
 from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.measures.escalation import solve_on_draws
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.rounds.solve import Rounds

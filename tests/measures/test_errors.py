@@ -74,7 +74,7 @@ def test_pooled_rounds_give_log_z_with_an_honest_error():
         (f,), base = pool.values
         log_z = np.logaddexp.reduce(base + 5 * f) - np.logaddexp.reduce(base)
         influence = (normalised(base + 5 * f) - normalised(base))[None]
-        z.append((log_z - 12.5) / pool.error_of(pool.with_normalisers(influence)).item())
+        z.append((log_z - 12.5) / pool.variance_of(pool.with_normalisers(influence)).item() ** 0.5)
     assert abs(np.mean(z)) < 0.4
     assert 0.7 < np.std(z) < 1.3
 

@@ -4,7 +4,16 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from pymc_maxent import ConvergenceError, Corr, E, InfeasibleError, NotNormalizableError, P, Var
+from pymc_maxent import (
+    ConstraintUpdate,
+    ConvergenceError,
+    Corr,
+    E,
+    InfeasibleError,
+    NotNormalizableError,
+    P,
+    Var,
+)
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.quasi import Quasi
 from tests.cases import models
@@ -155,5 +164,5 @@ def test_max_draws_caps_forward_draws(normals):
     assert on_draws(model, [E(x + y) == 0.3], tol=0.05, max_draws=2000).n_draws <= 2000
     with pytest.raises(ConvergenceError, match="max_draws"):
         on_draws(model, [E(x + y) == 0.3], max_draws=500)
-    with pytest.raises(ValueError, match="positive integer"):
-        on_draws(model, [E(x + y) == 0.3], max_draws=0)
+    with pytest.raises(ValueError, match="positive number"):
+        ConstraintUpdate(model, [E(x + y) == 0.3], max_draws=0)

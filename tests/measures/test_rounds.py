@@ -12,7 +12,9 @@ import pytest
 from scipy import optimize, special, stats
 
 from pymc_maxent import ConvergenceError, E, NotNormalizableError, P, Var
+from pymc_maxent.measures.rounds import chains
 from pymc_maxent.measures.rounds.given import given_round
+from pymc_maxent.measures.rounds.modes import Modes
 from pymc_maxent.measures.rounds.nuts import Nuts
 from pymc_maxent.measures.rounds.solve import Rounds
 from pymc_maxent.update.prior_draws import draw_prior
@@ -111,7 +113,9 @@ def test_a_far_variance_bound_and_noisy_target_under_a_flat_prior():
     assert solution.lam[2] == 0
 
 
-def test_chains_in_different_modes_never_pass():
+def test_chains_that_cannot_pass_between_modes_are_refused(monkeypatch):
+    monkeypatch.setattr(Modes, "propose", lambda _, x, rng: (x, np.zeros(len(x))))
+    monkeypatch.setattr(chains, "LONGEST_RETRY", 300)
     with pm.Model() as model:
         x = pm.Normal("x", 0, 3)
         pm.Normal("y", x**2, 0.3, observed=4.0)
@@ -123,7 +127,7 @@ def test_divergences_never_pass(monkeypatch):
     _, tilt = shared(models.die_constraint_with_data)
     run = Nuts.run
     monkeypatch.setattr(Nuts, "run", lambda *args: run(*args)._replace(divergences=1))
-    with pytest.raises(ConvergenceError, match=r"diverged.*Reparameterise"):
+    with pytest.raises(ConvergenceError, match=r"diverged.*bends too sharply"):
         on_rounds(tilt)
 
 

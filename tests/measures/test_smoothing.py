@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy.special import expit
 
-from pymc_maxent.graphs import evaluate, substitute
+from pymc_maxent.graph.basic import evaluate, substitute
 from pymc_maxent.measures.smoothing import smoothed
 
 x, k = pt.dvector("x"), pt.lscalar("k")
@@ -36,8 +36,8 @@ def at(graph, point=AT):
     ],
 )
 def test_comparisons_become_sigmoids(feature, expected):
-    np.testing.assert_allclose(at(smoothed(feature, lambda _: 0.5)), expected)
-    np.testing.assert_allclose(at(smoothed(feature, lambda _: 1e-4)), at(feature), atol=1e-12)
+    np.testing.assert_allclose(at(smoothed(feature, lambda *_: 0.5)), expected)
+    np.testing.assert_allclose(at(smoothed(feature, lambda *_: 1e-4)), at(feature), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -51,15 +51,15 @@ def test_comparisons_become_sigmoids(feature, expected):
     ],
 )
 def test_what_has_no_slope_is_left_alone(feature):
-    assert smoothed(feature, lambda _: 0.5) is feature
+    assert smoothed(feature, lambda *_: 0.5) is feature
 
 
 def test_a_width_of_none_keeps_the_jump():
     feature = x > 0
-    assert smoothed(feature, lambda _: None) is feature
+    assert smoothed(feature, lambda *_: None) is feature
 
 
 def test_walls_and_undefined_branches_stay_sharp():
-    wall = smoothed(pt.switch(x > 0, 0.0, -np.inf), lambda _: 0.5)
+    wall = smoothed(pt.switch(x > 0, 0.0, -np.inf), lambda *_: 0.5)
     np.testing.assert_array_equal(at(wall), [0, -np.inf])
-    assert at(smoothed(pt.switch(x > 0, pt.log(x), 7.0), lambda _: 0.5))[1] == 7
+    assert at(smoothed(pt.switch(x > 0, pt.log(x), 7.0), lambda *_: 0.5))[1] == 7

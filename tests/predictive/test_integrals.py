@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, stats
 
 from pymc_maxent import E, predictive
-from pymc_maxent.batching import BatchFunction
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.predictive import integrate_out
 
 # PyMC's likelihood and SciPy's, from two positive parameters, then a datum and a threshold.

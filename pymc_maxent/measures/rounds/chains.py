@@ -6,10 +6,14 @@ from functools import cached_property
 import numpy as np
 import pytensor
 import scipy
+from pytensor.graph import ancestors
 
 from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.graph.basic import is_float
+from pymc_maxent.measures.drawable import require_no_atoms
 from pymc_maxent.measures.rounds.compound import Compound
 from pymc_maxent.measures.rounds.jumps import Jumps
+from pymc_maxent.measures.rounds.modes import Modes, find_modes
 from pymc_maxent.measures.rounds.nuts import Nuts
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
 from pymc_maxent.solvers.dual import Array
@@ -20,6 +24,7 @@ FIRST_TUNE, TUNE = 300, 80
 # Smaller steps can hide a funnel from a short run, so they have more to prove.
 CARE = ((0.85, 0), (0.95, 0), (0.99, 1500), (0.998, 4000))
 MAX_R_HAT = 1.05
+SAME = 0.05  # in sd of a feature, or in nats of density, between modes that count as one
 LONGEST_RETRY = 8000  # draws a chain
 MAX_CELLS, ROUND_CELLS = 2**26, 2**22  # coordinates of all draws, and of one round's
 MAX_DRAWS = 2**21
@@ -46,19 +51,26 @@ class Chains:
     ----------
     drawn
         How many draws have been made after tuning, kept or not.
+    restarts
+        How often the chains were found to have missed a mode, which voids all earlier rounds.
     """
 
     def __init__(self, tilt: Tilt, rng: np.random.Generator, max_draws: float = np.inf) -> None:
+        require_no_atoms(tilt.space.prior.variables)
         self._tilt, self._rng = tilt, rng
         self.jumps = Jumps(tilt)
         self.limit = min(max_draws, MAX_DRAWS, MAX_CELLS / tilt.space.dimension)
         self.is_capped = self.limit == max_draws
         self.drawn, self._care, self._stretch = 0, 0, 1
         self._starts: Array | None = None
+        self._modes: Modes | None = None
+        self._has_searched = self._is_jumping = False
+        self.restarts = 0
 
     @property
     def is_nuts(self) -> bool:
-        return self._tilt.has_gradient and not self._tilt.space.is_discrete.any()
+        tilt = self._tilt
+        return not self._is_jumping and tilt.has_gradient and not tilt.space.is_discrete.any()
 
     @property
     def is_quick(self) -> bool:
@@ -80,6 +92,8 @@ class Chains:
             self._sampler.adapt(guide)
         if self._starts is None or restart:
             self._starts = self._first_starts(guide)
+        if self._modes is not None:  # they move with the setting
+            self._follow_modes(setting, self._starts)
         size = min(size, ROUND_CELLS / self._tilt.space.dimension)
         fault, least = "", self._stretch * 100
         while True:
@@ -96,6 +110,15 @@ class Chains:
             if trace.rejections and self.jumps.near(setting, trace.position, self._rng).has_wall:
                 divergences -= trace.rejections
             worst = r_hat(np.vstack([values, trace.logp]), CHAINS)
+            if self._needs_jumps(trace.position):
+                self._is_jumping, self.restarts = True, self.restarts + 1
+                del self._sampler
+                self._follow_modes(setting, self._starts)
+                continue
+            is_due = not self._has_searched or (worst >= MAX_R_HAT and self._modes is None)
+            if is_due and self.misses_mode(setting, trace.position):
+                tune = FIRST_TUNE
+                continue
             if not divergences and worst < MAX_R_HAT:
                 return Round(setting, trace.position, values, CHAINS, trace.scores)
 
@@ -107,8 +130,7 @@ class Chains:
                 if self._care == len(CARE):
                     raise ConvergenceError(
                         f"The sampler's draws cannot be trusted: {fault}, even at target_accept="
-                        f"{accept}. Reparameterise the model (non-centred, for a hierarchy) until "
-                        "pm.sample() has no divergences, or move the target nearer."
+                        f"{accept}. {self._cure_for_divergences()}"
                     )
                 least = max(least, CARE[self._care][1])
             else:
@@ -121,6 +143,74 @@ class Chains:
                     )
                 least = 3 * draws
                 self._stretch = min(2 * self._stretch, 16)
+
+    def misses_mode(self, setting: Setting, position: Array, chains: int = CHAINS) -> bool:
+        """Whether draws at a setting leave out a mode. If so, the chains start again in each."""
+        self._has_searched = True
+        if self._modes is not None:
+            return False
+        modes = find_modes(self._tilt, setting, position, self._rng)
+        if modes is None or (len(modes) > 1 and chains and modes.are_crossed(position, chains)):
+            return False
+        if len(modes) == 1 or len(self._distinct(modes)) > 1 or not modes.is_reached.any():
+            self._modes = modes if len(modes) > 1 else None
+            self._start_in(modes)
+            self.restarts += not modes.is_reached[0]
+            return True
+        return False
+
+    def _distinct(self, modes: Modes) -> np.ndarray:
+        """One mode of each set that the features cannot tell apart, as with switched labels."""
+        space = self._tilt.space
+        values = self._tilt.values(modes.centres) if self._tilt.statement else modes.centres.T
+        near = modes.draw(np.zeros(100, dtype=int), space.is_discrete, self._rng)
+        spread = (self._tilt.values(near) if self._tilt.statement else near.T).std(axis=1)
+        gaps = np.abs(values[:, :, None] - values[:, None])
+        heights = space.logp(modes.centres)
+        is_same = (gaps <= SAME * spread[:, None, None]).all(axis=0)
+        return np.unique((is_same & (np.abs(heights[:, None] - heights) < SAME)).argmax(axis=1))
+
+    def _start_in(self, modes: Modes) -> None:
+        is_discrete, distinct = self._tilt.space.is_discrete, self._distinct(modes)
+        chosen = np.resize(distinct, CHAINS)
+        starts = modes.draw(chosen, is_discrete, self._rng)
+        is_usable = np.isfinite(self._tilt.space.logp(starts))[:, None]
+        self._starts = np.where(is_usable, starts, modes.centres[chosen])
+        inside = np.resize(np.arange(len(modes)), 1000) if self._is_jumping else np.zeros(1000, int)
+        guide = modes.draw(inside, is_discrete, self._rng)
+        self._sampler.adapt(guide + self._rng.integers(-1, 2, guide.shape) * is_discrete)
+        if isinstance(self._sampler, Compound):
+            self._sampler.jump_between(modes if self._is_jumping and len(modes) > 1 else None)
+
+    def _follow_modes(self, setting: Setting, known: Array) -> None:
+        assert self._modes is not None
+        known = np.vstack([self._modes.centres[:CHAINS], known])
+        modes = find_modes(self._tilt, setting, known, self._rng)
+        if modes is not None:
+            self._modes = modes
+        if self._is_jumping or modes is not None:
+            self._start_in(self._modes)
+
+    def _needs_jumps(self, position: Array) -> bool:
+        """Whether chains that started in different modes stayed there."""
+        if self._modes is None or self._is_jumping or self._modes.are_crossed(position, CHAINS):
+            return False
+        visited = self._modes.nearest(position).reshape(CHAINS, -1)[:, -1]
+        return len(np.unique(visited)) > 1
+
+    def _cure_for_divergences(self) -> str:
+        prior = self._tilt.space.prior
+        for rv in filter(is_float, prior.variables):
+            upstream = set(ancestors(rv.owner.inputs))
+            if parents := [parent.name for parent in prior.variables if parent in upstream]:
+                return (
+                    f"Write {rv.name}, whose prior depends on {', '.join(parents)}, in non-centred "
+                    "form, or move the target nearer."
+                )
+        return (
+            "The density bends too sharply somewhere. If pm.sample() diverges on the original "
+            "model too, tighten its priors; if not, move the target nearer."
+        )
 
     def exhausted(
         self, state: str, advice: str = "Raise tol, or move the target nearer"

@@ -67,7 +67,7 @@ class Corrector:
 
         log_z, on_log_z = self._log_z(plain)
         influence = Influence(plain.after - shift, log_z, pool.with_normalisers(on_mean), on_log_z)
-        errors = estimate(nodes, fit, targets, pool.error_of, influence)
+        errors = estimate(nodes, fit, targets, pool.variance_of, influence)
         if controls:  # the last pass shows how far the passes are from settling
             unsettled = np.abs(correction - shift)
             errors = errors._replace(

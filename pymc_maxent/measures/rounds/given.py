@@ -1,11 +1,13 @@
 """Draws that the user already has, as the first round."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from pymc_maxent.graphs import shapes_of
+from pymc_maxent.graph.basic import shapes_of
+from pymc_maxent.measures.davis import DensityAtDraws, affordable, identity_table
 from pymc_maxent.measures.rounds.chains import MAX_R_HAT, Round, r_hat
 from pymc_maxent.measures.rounds.controls import identity_gap
 from pymc_maxent.measures.rounds.jumps import Jumps
@@ -13,6 +15,7 @@ from pymc_maxent.measures.rounds.tilt import Tilt
 from pymc_maxent.measures.stored import as_rows
 
 LEAST_DRAWS = 100
+FALSE_ALARM_RATE = 0.002  # which costs a new first round
 MISMATCH = 7.0  # standard errors in Davis's identity
 
 
@@ -44,19 +47,43 @@ def given_round(
         "ignore the model's transforms": group == "prior" and tilt.space.prior.confined,
     }
     if fault := next((text for text, found in faults.items() if found), None):
-        warnings.warn(f"The given {group} draws {fault}, so new ones replace them.", stacklevel=5)
-        return None
-    if tilt.has_gradient and not tilt.changes_base:
+        return set_aside(fault)
+    table = identity_table(_density(tilt, first), tilt.statement.labels, FALSE_ALARM_RATE)
+    gap = table["z"].abs().max()
+    if tilt.has_gradient and not tilt.changes_base:  # gradients see further in many dimensions
         smooth = ~Jumps(tilt).near(tilt.origin, position, rng).is_rough
-        scores = tilt.scores(tilt.origin, position)
-        if (gap := identity_gap(position[:, smooth], scores[:, smooth])) > MISMATCH:
-            raise ValueError(
-                f"The {group} draws do not follow this model: they miss Davis's identity by "
-                f"{gap:.0f} standard errors. Pass draws from this very model, with its present "
-                "data and no update, or pass none."
-            )
-        return Round(None, position, first.values, first.chains, scores)
+        first = replace(first, scores=(scores := tilt.scores(tilt.origin, position)))
+        gap = max(gap, identity_gap(position[:, smooth], scores[:, smooth]))
+    if gap > MISMATCH:
+        raise ValueError(
+            f"The {group} draws do not follow this model: they miss Davis's identity by "
+            f"{gap:.0f} standard errors. Pass draws from this very model, with its present "
+            "data and no update, or pass none."
+        )
+    if not table["ok"].all():
+        return set_aside(f"seem not to follow this model, by {table.index[~table['ok']][0]}")
     return first
+
+
+def set_aside(fault: str) -> None:
+    warnings.warn(f"The given draws {fault}, so new ones replace them.", stacklevel=7)
+
+
+def _density(tilt: Tilt, given: Round) -> DensityAtDraws:
+    space = tilt.space
+    kept = affordable(len(given), given.chains, tilt.cost)
+    owners = [space.names[i] for i in space.owner]
+    labels = [f"{owner}[{i - owners.index(owner)}]" for i, owner in enumerate(owners)]
+    theta = tilt.statement.pin(given.values, np.full(len(given), 1 / len(given)))[0]
+
+    def evaluate(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # An angle's density repeats, but its draws are all stored in one turn.
+        is_inside = (np.abs(u[:, space.is_angle]) <= np.pi).all(axis=1)
+        f = np.nan_to_num(tilt.statement.features(tilt.values(u), theta))
+        return np.where(is_inside, space.logp(u), -np.inf), f
+
+    u = given.position[kept]
+    return DensityAtDraws(u, given.chains, evaluate, tilt.cost, labels, owners, space.is_discrete)
 
 
 def _positions(tilt: Tilt, dataset: xr.Dataset, group: str) -> np.ndarray:

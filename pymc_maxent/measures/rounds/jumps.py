@@ -5,20 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Apply, Variable, ancestors
-from pytensor.graph.traversal import toposort
+from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import is_float
+from pymc_maxent.graph.ranges import Ranges
+from pymc_maxent.graph.smoothness import JUMPS, inlined, poles_of, singularities
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
 from pymc_maxent.measures.space import Evaluator
 from pymc_maxent.solvers.dual import Array
 
-# Outputs that are constant between jumps, so that bisection can find one.
-STEPS = {"lt", "le", "gt", "ge", "floor", "ceil", "trunc", "sign", "intdiv", "argmax", "argsortop"}
-STEPS |= {"roundhalftoeven", "roundhalfawayfromzero", "searchsortedop"}
-WRAPS = {"mod", "arctan2"}
 PAIRS, TRIED, BISECTIONS = 256, 6, 44
 NEGLIGIBLE = 25.0  # nats below the draws' lowest density
 
@@ -35,15 +30,13 @@ class Jumps:
 
     def __init__(self, tilt: Tilt) -> None:
         self._tilt, space = tilt, tilt.space
-        self._terms = _inlined(tilt.terms)
-        varying = {x for x in space.inputs if "float" in x.dtype}
-        self._steps: list[Variable] = []
-        unknown: list[Variable] = []
-        for node in toposort(self._terms):
-            if varying.intersection(node.inputs):
-                varying.update(x for x in node.outputs if "float" in getattr(x, "dtype", ""))
-                self._steps += node.outputs[:1] if _is_step(node) else []
-                unknown += node.inputs if _is_opaque(node) else []
+        self._terms = inlined(tilt.terms)
+        sources = [x for x in space.inputs if is_float(x)]
+        total, ranges = sum(term.sum() for term in self._terms), Ranges()
+        found = [own for own in singularities([total], sources, (), True) if own.flaw in JUMPS]
+        pieces = [(own, own.piece) for own in found + poles_of(total, sources, ranges)]
+        self._steps = [piece for _, piece in pieces if piece is not None]
+        unknown = [x for own, piece in pieces if piece is None for x in own.node.inputs]
         self._steps += [pt.isnan(term.sum()) | pt.isinf(term.sum()) for term in self._terms]
         self._found = Roughness(space.is_discrete | self._behind(unknown), False)
 
@@ -82,25 +75,3 @@ class Jumps:
     def _behind(self, outputs: list[Variable]) -> np.ndarray:
         space, upstream = self._tilt.space, set(ancestors(outputs))
         return np.array([x in upstream for x in space.inputs])[space.owner]
-
-
-def _is_step(node: Apply) -> bool:
-    name = operation_name(node.op)
-    return name in STEPS or (name == "cast" and "float" not in node.outputs[0].dtype)
-
-
-def _is_opaque(node: Apply) -> bool:
-    """Whether the node may jump in a way that its output does not show."""
-    op = getattr(node.op, "core_op", node.op)
-    if hasattr(op, "inner_outputs"):
-        return any(_is_step(inner) or _is_opaque(inner) for inner in toposort(op.inner_outputs))
-    is_known = type(op).__module__.split(".")[0] in ("pytensor", "pymc", "pymc_maxent")
-    return operation_name(node.op) in WRAPS or not is_known
-
-
-def _inlined(outputs: list[Variable]) -> list[Variable]:
-    """The same graph, with what each `OpFromGraph` hides in the open."""
-    while nodes := [node for node in toposort(outputs) if isinstance(node.op, OpFromGraph)]:
-        opened = [(node.outputs, node.op.fgraph.bind(node.inputs)) for node in nodes]
-        outputs = substitute(outputs, {a: b for pair in opened for a, b in zip(*pair, strict=True)})
-    return outputs

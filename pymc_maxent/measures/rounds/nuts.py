@@ -10,7 +10,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from pymc_maxent.errors import ConvergenceError
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import substitute
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
 from pymc_maxent.solvers.dual import Array
 

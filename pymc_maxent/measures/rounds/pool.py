@@ -13,7 +13,7 @@ from pymc_maxent.measures.rounds.chains import Round
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
 from pymc_maxent.solvers.dual import Array, Nodes, Targets
 from pymc_maxent.solvers.newton import CONVERGED, minimise
-from pymc_maxent.solvers.sampling_error import variance_of_sum, widened
+from pymc_maxent.solvers.sampling_error import systematic, variance_of_sum
 
 
 class Pool:
@@ -77,8 +77,7 @@ class Pool:
 
     def resample(self, weights: Array, count: int, rng: np.random.Generator) -> Array:
         """Positions in proportion to `weights`, evenly spaced along the chains."""
-        marks = (rng.random() + np.arange(count)) / count
-        return self.positions(np.searchsorted(np.cumsum(weights), marks).clip(max=len(self) - 1))
+        return self.positions(systematic(weights, count, rng))
 
     def with_normalisers(self, influence: Array) -> Array:
         """An influence, plus what each draw does to it by moving the rounds' normalisers."""
@@ -91,8 +90,8 @@ class Pool:
         )
         return np.array([variance_of_sum(part) for part in parts])
 
-    def error_of(self, influence: Array) -> Array:
-        return widened(self.variances(influence).sum(axis=0), influence)
+    def variance_of(self, influence: Array) -> Array:
+        return self.variances(influence).sum(axis=0)
 
 
 def _mixture(terms: Array, log_z: Array) -> tuple[float, Array]:

@@ -4,11 +4,12 @@ import numpy as np
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pymc_maxent.errors import ConvergenceError, MaxEntError
-from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, solution_of, targets_on
+from pymc_maxent.measures.accuracy import AIM, AIM_IF_CHEAP, before_of, solution_of, targets_on
 from pymc_maxent.measures.existence import require_means, require_met, restrain
 from pymc_maxent.measures.fitting import Fitted, fit_statement, normalised
 from pymc_maxent.measures.rounds.chains import CHAINS, Chains, Round
 from pymc_maxent.measures.rounds.corrected import Corrector
+from pymc_maxent.measures.rounds.given import set_aside
 from pymc_maxent.measures.rounds.path import GUIDE, damped_step, is_seen, made_proper, smoothest
 from pymc_maxent.measures.rounds.pool import Pool
 from pymc_maxent.measures.rounds.tilt import Setting, Tilt
@@ -18,7 +19,7 @@ from pymc_maxent.solvers.dual import Targets
 from pymc_maxent.solvers.sampling_error import Estimates, effective_size
 from pymc_maxent.solvers.solution import Solution
 
-MAX_ROUNDS, MAX_BLOCKED, MAX_STUCK = 80, 10, 4
+MAX_ROUNDS, MAX_BLOCKED, MAX_STUCK, MAX_RESTARTS = 80, 10, 4, 4
 STEP_DRAWS, DRAWS_PER_CONSTRAINT = 600, 25
 KEPT_SHARE = 0.25  # of a round's draws that the next step's weights must be worth
 LEAST_WORTH = 1000  # effective draws behind an answer, at the default tolerance
@@ -41,21 +42,39 @@ class Rounds:
         self._chains, self._pool = Chains(tilt, rng, max_draws), Pool(tilt)
         self._corrector = Corrector(tilt, self._pool, self._chains.jumps, rng)
         self._size = max(STEP_DRAWS, DRAWS_PER_CONSTRAINT * len(self._statement.labels))
+        self._forward: Round | None = None
         self._searched, self._earlier_gradients = False, tilt.gradients
         if first is not None:
-            self._add(first)
+            if self._chains.misses_mode(
+                tilt.first_setting(rng, first.position), first.position, first.chains
+            ):
+                set_aside("do not weigh all of the model's modes")
+            else:
+                self._add(first)
 
     @property
     def gradients(self) -> int:
         """How many gradients of the log density have been evaluated, tuning included."""
         return self._tilt.gradients - self._earlier_gradients
 
+    @property
+    def positions(self) -> np.ndarray:
+        """The draws of the first round, if there is one."""
+        return self._pool.rounds[0].position if self._pool.rounds else np.empty((0, 0))
+
     def solve(self, tol: float, progressbar: bool = False) -> Solution:
         columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
         with Progress(*columns, transient=True, disable=not progressbar) as self._progress:
             self._task = self._progress.add_task("Round 1: compiling and sampling", total=None)
-            self._start()
-            return self._walk(tol)
+            while (solution := self._walk(tol)) is None:
+                if self._chains.restarts > MAX_RESTARTS:
+                    raise ConvergenceError(
+                        f"On the way to {self._statement.quote()}, the mass keeps moving to modes "
+                        "that the chains had not seen. Identify the model, or move the target."
+                    )
+                self._pool = Pool(self._tilt)
+                self._corrector = Corrector(self._tilt, self._pool, self._chains.jumps, self._rng)
+            return solution
 
     def _start(self) -> None:
         """Draw from the measure itself, and set up the search of its support."""
@@ -65,7 +84,8 @@ class Rounds:
                 raise self._chains.exhausted("the draws had not reached the target")
             position = space.draw(int(min(4 * self._size, self._chains.room / 2)), rng)
             self._chains.drawn += len(position)
-            self._add(Round(None, position, tilt.values(position), 1))
+            self._forward = Round(None, position, tilt.values(position), 1)
+            self._add(self._forward)
         if not pool.rounds:
             self._add(self._chains.run(tilt.first_setting(rng), self._size))
         weights = normalised(pool.values.log_weights)
@@ -79,10 +99,15 @@ class Rounds:
             self._here = tilt.origin._replace(theta=theta)
         self._support.theta = self._here.theta
 
-    def _walk(self, tol: float) -> Solution:
+    def _walk(self, tol: float) -> Solution | None:
+        """None if the chains turn out to have missed a mode."""
+        self._start()
         statement, pool, targets = self._statement, self._pool, self._targets
-        blocked = stuck = 0
+        blocked, stuck, restarts = 0, 0, self._chains.restarts
         for _ in range(MAX_ROUNDS):
+            if self._chains.restarts > restarts and not self._is_only_forward(pool.rounds[:-1]):
+                return None
+            restarts = self._chains.restarts
             step, held, escape = restrain(self._support, self._advance, self._advance(targets))
             size, errors = float(self._size), None
             if escape:
@@ -98,10 +123,12 @@ class Rounds:
                 size = self._still_needed(step, errors, tol)
                 if not size:
                     errors = require_met(statement, targets, held, errors, 4)
-                    if not self._strengthen_path(errors, tol):
-                        method = "NUTS draws" if self._chains.is_nuts else "compound-step draws"
-                        return solution_of(statement, pool.values, step, errors, method, len(pool))
-                    continue
+                    if self._strengthen_path(errors, tol):
+                        continue
+                    # The tilt may have made a mode of its own.
+                    if not self._chains.misses_mode(self._setting_for(step), self._guide(step), 0):
+                        return self._solution(step, errors)
+                    size = self._size
             elif self._has_arrived or np.array_equal(step.fit.lam, self._here.lam):
                 # Nothing in the pool leads on, as when an event is too rare to have been drawn.
                 if (stuck := stuck + 1) > MAX_STUCK:
@@ -114,6 +141,20 @@ class Rounds:
             f"{MAX_ROUNDS} rounds of draws did not settle on {statement.quote(self._unmet(step))}. "
             "Move the prior towards the target, or raise tol."
         )
+
+    def _is_only_forward(self, rounds: list[Round]) -> bool:
+        return all(one is self._forward for one in rounds)
+
+    def _solution(self, fitted: Fitted, errors: Estimates) -> Solution:
+        statement, pool = self._statement, self._pool
+        before = before_of(
+            self._support,
+            statement,
+            pool.values,
+            lambda x: pool.variance_of(pool.with_normalisers(x)),
+        )
+        method = "NUTS draws" if self._chains.is_nuts else "compound-step draws"
+        return solution_of(statement, pool.values, fitted, errors, before, method, len(pool))
 
     def _advance(self, targets: Targets) -> Fitted:
         """The fit to the targets if the pool can see it, and otherwise a step towards it."""

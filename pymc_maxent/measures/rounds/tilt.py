@@ -8,11 +8,12 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import FunctionGraph, Variable, ancestors, rewrite_graph
+from pytensor.graph import Apply, FunctionGraph, Variable, ancestors, rewrite_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.statement import Statement, stack_rows
+from pymc_maxent.graph.smoothness import inlined
 from pymc_maxent.measures.smoothing import smoothed
 from pymc_maxent.measures.space import Evaluator, Space
 from pymc_maxent.solvers.dual import Array
@@ -55,7 +56,8 @@ class Tilt:
         self._margins: list[tuple[TensorVariable, TensorVariable]] = []
 
         cut = len(space.terms) - len(space.prior.potentials)
-        sharp, soft = space.terms[cut:], [smoothed(p, self._width_of) for p in space.terms[cut:]]
+        sharp = inlined(space.terms[cut:])
+        soft = [smoothed(potential, self._width_of) for potential in sharp]
         tilt = _total([-lam * smoothed(f, self._width_of) for lam, f in self._features(m)])
         changed = [(new, old) for new, old in zip(soft, sharp, strict=True) if new is not old]
         self.changes_base = bool(changed)
@@ -82,6 +84,10 @@ class Tilt:
         if setting is None or not self.statement:
             return np.zeros(len(position))
         return -setting.lam @ self.statement.features(values, setting.theta)
+
+    def log_density(self, setting: Setting, position: Array) -> Array:
+        self.set(setting)
+        return self._log_density(position)[0]
 
     def spreads(self, setting: Setting, position: Array) -> Array:
         """How much each margin varies over some positions: the unit of its width."""
@@ -118,7 +124,7 @@ class Tilt:
         """Each constraint's λ and f."""
         if not self.statement:
             return []
-        pairs, arguments = [], iter(self.space.expressions)
+        pairs, arguments = [], iter(inlined(self.space.expressions))
         for block in self.statement.blocks:
             size, own = prod(block.shape), [next(arguments) for _ in range(block.kind.arity)]
             starts = range(m + block.nuisance.start, m + block.nuisance.stop, size)
@@ -133,7 +139,7 @@ class Tilt:
             return self.parameters[start]
         return self.parameters[start : start + prod(shape)].reshape(shape)
 
-    def _width_of(self, margin: TensorVariable) -> TensorVariable:
+    def _width_of(self, _: Apply, margin: TensorVariable) -> TensorVariable:
         self.parameters.set_value(np.ones(self._size))
         shape = self.space.shape_of(margin)
         width = self._parameter(self._size, shape)
@@ -154,6 +160,10 @@ class Tilt:
     @cached_property
     def _scores(self) -> Evaluator:
         return self.space.evaluator(self._gradient)
+
+    @cached_property
+    def _log_density(self) -> Evaluator:
+        return self.space.evaluator([self.logp])
 
     @cached_property
     def _values(self) -> Evaluator:

@@ -6,7 +6,8 @@ disagree, which shows in R-hat and in the errors as it does for any other sample
 
 import numpy as np
 
-from pymc_maxent.batching.integers import integers_needed
+from pymc_maxent.graph.batching.integers import integers_needed
+from pymc_maxent.measures.rounds.modes import Modes
 from pymc_maxent.measures.rounds.tilt import Tilt
 from pymc_maxent.solvers.dual import Array
 
@@ -17,7 +18,7 @@ MAX_STEPS, MAX_WORK = 512, 1e6
 
 
 class Walkers:
-    """Every move is symmetric: a normal step, or the difference of two draws of a fixed guide."""
+    """A move is a normal step, a difference of two draws of a fixed guide, or a jump of mode."""
 
     def __init__(self, tilt: Tilt) -> None:
         self._tilt, space = tilt, tilt.space
@@ -29,6 +30,7 @@ class Walkers:
         self._index_logp = space.evaluator([sum(own)]) if own else None
         self._most = min(MAX_STEPS, MAX_WORK / (tilt.cost + 20 * space.dimension))
         self.steps = 4 * space.dimension
+        self.modes: Modes | None = None
 
     def run(
         self, starts: Array, draws: int, guide: Array, rng: np.random.Generator
@@ -52,14 +54,19 @@ class Walkers:
     def _advance(self, x: Array, steps: int, guide: Array, rng: np.random.Generator) -> Array:
         x, (logp,) = x.copy(), self._logp(x)
         is_discrete = self._tilt.space.is_discrete
+        if self.modes is not None:  # steps suit the modes' insides
+            guide = guide - self.modes.centres[self.modes.nearest(guide)]
         scale = np.maximum(guide.std(axis=0), np.where(is_discrete, 0.7, 1e-12))
-        for _ in range(steps):
-            proposal = x + _moves(len(x), guide, scale, is_discrete, rng)
+        for turn in range(steps):
+            if self.modes is not None and turn % 4 == 3:
+                proposal, log_factor = self.modes.propose(x, rng)
+            else:
+                proposal, log_factor = x + _moves(len(x), guide, scale, is_discrete, rng), 0.0
             if self._index_logp:  # an index outside its own support must not be looked up
                 is_outside = ~np.isfinite(self._index_logp(proposal)[0])
                 proposal[is_outside] = x[is_outside]
             (new,) = self._logp(proposal)
-            taken = np.isfinite(new) & (new > logp - rng.standard_exponential(len(x)))
+            taken = np.isfinite(new) & (new + log_factor > logp - rng.standard_exponential(len(x)))
             x[taken], logp[taken] = proposal[taken], new[taken]
         return x
 

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
-from pymc_maxent.batching import BatchFunction
+from pymc_maxent.graph.batching import BatchFunction
 
 N = 40_000
 

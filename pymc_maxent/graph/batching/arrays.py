@@ -8,6 +8,7 @@ import scipy
 from pytensor.graph import Apply, FunctionGraph, Op, Variable, node_rewriter
 from pytensor.tensor.elemwise import Elemwise
 
+MAX_OPERANDS = 30  # of a NumPy ufunc
 ON_ARRAYS: dict[type, Callable[..., np.ndarray]] = {
     ps.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
@@ -38,6 +39,8 @@ class OnArrays(Op):
 
 @node_rewriter([Elemwise])
 def use_arrays(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    if len(node.inputs) > MAX_OPERANDS:  # a long sum or product
+        return [node.op(node.op(*node.inputs[:MAX_OPERANDS]), *node.inputs[MAX_OPERANDS:])]
     if type(node.op.scalar_op) not in ON_ARRAYS:
         return None
     return [OnArrays(node.op)(*node.inputs)]

@@ -1,16 +1,20 @@
 """Every private interface of PyMC and PyTensor that the package relies on."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from pymc import Model
+from pymc import Model, modelcontext
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.mixture import _BaseMixtureRV as MixtureOp
 from pymc.distributions.transforms import _default_transform as default_transform
 from pymc.logprob.abstract import _icdf, _logccdf, _logcdf
 from pymc.logprob.abstract import _logprob as op_logp
+from pymc.stats import log_density
 from pytensor.graph import Op, Variable
 from pytensor.graph.replace import _vectorize_node as vectorize_node
 from pytensor.tensor import _as_tensor_variable
+from xarray import Dataset, DataTree
 
 __all__ = ["MixtureOp", "default_transform", "op_logp", "vectorize_node"]
 
@@ -49,3 +53,24 @@ def replace_potential(model: Model, name: str, new: Variable) -> None:
     old.name, new.name = None, name
     if getattr(model, model.name_of(name), None) is old:
         setattr(model, model.name_of(name), new)
+
+
+def extend_log_prior(extend: Callable[[Dataset, Model, DataTree], Dataset]) -> None:
+    """Pass each result of `pm.stats.compute_log_prior`, with its model and draws, to `extend`.
+
+    PyMC has no hook for this, so the function that it looks up on each call is wrapped.
+    """
+    original = log_density.compute_log_density
+
+    @wraps(original)
+    def compute_log_density(idata: DataTree, **options: Any) -> Any:
+        result = original(idata, **options)
+        if options.get("kind") != "prior" or options.get("var_names") is not None:
+            return result
+        given = modelcontext(options.get("model")), idata["posterior"]
+        if isinstance(result, Dataset):
+            return extend(result, *given)
+        result["log_prior"] = extend(result["log_prior"].to_dataset(), *given)
+        return result
+
+    log_density.compute_log_density = compute_log_density

@@ -4,7 +4,7 @@ import pytensor.scalar as ps
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.type import discrete_dtypes
 
-from pymc_maxent.constraints.printing import operation_name
+from pymc_maxent.graph.basic import operation_name
 
 
 def integers_needed(outputs: list[Variable], values: list[Variable]) -> set[Variable]:

@@ -1,6 +1,6 @@
 """Solving an expression for one of its inputs, symbolically."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,7 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType, TensorVariable
 
-from pymc_maxent.constraints.printing import operation_name
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import moved_by, operation_name, substitute
 
 INF = np.inf
 
@@ -70,7 +69,7 @@ def roots(expression: TensorVariable, x: TensorVariable) -> list[TensorVariable]
     Examples
     --------
     >>> import pytensor.tensor as pt
-    >>> from pymc_maxent.graphs import evaluate
+    >>> from pymc_maxent.graph.basic import evaluate
     >>> x = pt.dscalar("x")
     >>> [float(root) for root in evaluate(roots(abs(2 * x - 1) - 3, x))]
     [-1.0, 2.0]
@@ -87,15 +86,11 @@ def guarded_roots(expression: TensorVariable, x: TensorVariable) -> list[Root] |
         return None
 
 
-def moved_by(outputs: Sequence[Variable], sources: Sequence[Variable]) -> set[Variable]:
-    """The variables of a graph whose values, not just shapes, depend on `sources`."""
-    moving = set(sources)
-    for node in toposort(outputs, blockers=sources):
-        name = operation_name(node.op)
-        inputs = node.inputs[1:] if name == "second" else node.inputs
-        if not moving.isdisjoint(inputs) and not name.startswith("shape"):
-            moving.update(node.outputs)
-    return moving
+def directions(expression: TensorVariable, x: TensorVariable) -> list[TensorVariable]:
+    """The factors whose signs say which way an invertible `expression` crosses 0 at its roots."""
+    inverter = _Inverter(expression, x)
+    inverter.solve(expression, _float(0), pt.constant(True))
+    return inverter.directions
 
 
 class _Inverter:
@@ -103,6 +98,7 @@ class _Inverter:
 
     def __init__(self, expression: TensorVariable, x: TensorVariable) -> None:
         self.x, self.moving = x, moved_by([expression], [x])
+        self.directions: list[TensorVariable] = []
         self.slopes: dict[Variable, TensorVariable] = {x: _float(1)}
         for node in toposort([expression], blockers=[x]):
             if node.outputs[0] in self.moving and (slope := self._slope(node)) is not None:
@@ -156,6 +152,9 @@ class _Inverter:
         if len(moving) > 1 or _truncates(node) or not isinstance(expression.type, TensorType):
             raise _NoInverse
         others = [_seen(_float(v), view) for v in inputs if v is not moving[0]]
+        if name in ("mul", "truediv", "pow"):
+            is_exponent = name == "pow" and inputs[1] is moving[0]
+            self.directions += [other - 1 if is_exponent else other for other in others]
         steps = _undo(name, inputs.index(moving[0]), others, t)
         return [root for u, ok in steps for root in self.solve(moving[0], u, exists & ok, view)]
 
@@ -163,6 +162,7 @@ class _Inverter:
         return _seen(self.at(expression, _float(0)), view), _seen(self.slopes[expression], view)
 
     def _linear(self, offset: TensorVariable, slope: TensorVariable, ok: TensorVariable) -> Root:
+        self.directions.append(slope)
         ok = ok & pt.neq(slope, 0) & ~pt.isinf(offset)
         value = pt.where(ok, -offset, 0.0) / pt.where(ok, slope, 1.0)
         # Shapes may still mention x.

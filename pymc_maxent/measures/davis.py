@@ -11,21 +11,54 @@ and stay exact where that equation fails: at the edge of a support, across a jum
 integers. Z cancels from Δ log p.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from pymc_maxent.diagnostics.density import MAX_WORK, Density
-from pymc_maxent.diagnostics.precision import critical_z, effective_size
+from pymc_maxent.measures.precision import critical_z, effective_size
 from pymc_maxent.solvers.dual import Array
 
+MAX_WORK, LEAST_DRAWS = 4e8, 500  # the first in array cells
 MAX_STORED = 2**24  # changes in features
 MAX_DIRECTIONS = 64  # tried from each draw, and tested one by one
 LEAST_PAIRS = 4  # of steps from each draw, where they are cheap
 SEED = 0x5EED_DA15  # steps must not share a stream with the user's draws
+
+
+@dataclass(frozen=True, eq=False)
+class DensityAtDraws:
+    """Draws, unconstrained and a chain after another, with the density that they should follow."""
+
+    u: Array
+    chains: int
+    evaluate: Callable[[Array], tuple[Array, Array]]
+    """log p, up to a constant for each draw, and the features, with other values in place of u."""
+    cost: int
+    """Of that for one draw, in array cells."""
+    labels: Sequence[str]
+    owners: Sequence[str]
+    is_discrete: np.ndarray
+    """For each column of `u`: its name, its variable's name, and whether it holds integers."""
+
+    @cached_property
+    def at_draws(self) -> tuple[Array, Array]:
+        return self.evaluate(self.u)
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        log_p, f = self.at_draws
+        return np.isfinite(log_p + f.sum(axis=0) + self.u.sum(axis=1))
+
+
+def affordable(count: int, chains: int, cost: int) -> np.ndarray:
+    """Which draws to keep, so that a dear density can be evaluated thrice at each."""
+    stride = max(1, int(min(3 * count * cost / MAX_WORK, count / LEAST_DRAWS)))
+    return np.arange(count).reshape(chains, -1)[:, ::stride].ravel()
 
 
 class Step(NamedTuple):
@@ -49,15 +82,13 @@ class Frame(NamedTuple):
     """One per row, in units of `scale`. None for the coordinate axes."""
 
 
-def steps(density: Density) -> Iterator[Step]:
+def steps(density: DensityAtDraws) -> Iterator[Step]:
     """Opposite pairs of steps of about one standard deviation, along each direction in turn."""
     rng = np.random.default_rng(SEED)
     u = np.where(density.usable[:, None], density.u, density.u[density.usable][0])
-    (n, dim), rows = u.shape, np.arange(len(u))
-    affordable = min(MAX_WORK / (density.cost + 4 * dim), MAX_STORED / (len(density.f) + 1)) / (
-        2 * n
-    )
-    pairs = int(np.clip(affordable, 1, np.clip(dim, LEAST_PAIRS, MAX_DIRECTIONS)))
+    (n, dim), rows, (old_log_p, old_f) = u.shape, np.arange(len(u)), density.at_draws
+    most = min(MAX_WORK / (density.cost + 4 * dim), MAX_STORED / (len(old_f) + 1)) / (2 * n)
+    pairs = int(np.clip(most, 1, np.clip(dim, LEAST_PAIRS, MAX_DIRECTIONS)))
     # Each half takes its steps from the other half. Its own would bias the identity by dim / n.
     halves = [slice(0, n // 2), slice(n // 2, n)]
     frames = [_frame(u[half], density.is_discrete) for half in reversed(halves)]
@@ -80,9 +111,9 @@ def steps(density: Density) -> Iterator[Step]:
             # An integer beyond the range that was drawn may be an index out of bounds.
             inside = np.all((lowest <= new[:, integers]) & (new[:, integers] <= highest), axis=1)
             new[~inside] = u[~inside]
-            log_p, f = density(new)
+            log_p, f = density.evaluate(new)
             with np.errstate(invalid="ignore"):
-                d_log_p, d_f = log_p - density.log_p, f - density.f
+                d_log_p, d_f = log_p - old_log_p, f - old_f
                 valid = inside & density.usable & np.isfinite(d_log_p + d_f.sum(axis=0))
             before, after = ((x[rows, column] - centre) / scale for x in (u, new))
             yield Step(
@@ -110,7 +141,9 @@ def _frame(u: Array, is_discrete: np.ndarray) -> Frame:
     return Frame(centre, scale, directions)
 
 
-def identity_table(density: Density, labels: list[str], false_alarm_rate: float) -> pd.DataFrame:
+def identity_table(
+    density: DensityAtDraws, labels: list[str], false_alarm_rate: float
+) -> pd.DataFrame:
     """Test that draws come from `density`, whose features have these labels.
 
     There is a row along each feature, and one for the location and the scale of each coordinate.
@@ -119,7 +152,7 @@ def identity_table(density: Density, labels: list[str], false_alarm_rate: float)
     n, m = len(density.u), len(labels)
     names = density.labels if len(density.labels) <= MAX_DIRECTIONS else density.owners
     group, groups = pd.factorize(np.asarray(names))
-    usable = density.f[:, density.usable]
+    usable = density.at_draws[1][:, density.usable]
     unit = np.abs(usable - np.median(usable, axis=1, keepdims=True)).mean(axis=1, keepdims=True)
     unit[unit == 0] = 1
 

@@ -3,8 +3,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special
 
-from pymc_maxent.graphs import evaluate, substitute
-from pymc_maxent.inversion import guarded_roots, roots
+from pymc_maxent.graph.basic import evaluate, substitute
+from pymc_maxent.graph.inversion import guarded_roots, roots
 
 x, a = pt.dscalar("x"), pt.dscalar("a")
 NAN = np.nan

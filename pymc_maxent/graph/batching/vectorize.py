@@ -27,11 +27,12 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_maxent.batching.arrays import use_arrays
-from pymc_maxent.batching.draws import draw_batch, draws_in_batches
-from pymc_maxent.batching.failures import keep_other_rows
-from pymc_maxent.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
-from pymc_maxent.internals import vectorize_node
+from pymc_maxent.graph.batching.arrays import use_arrays
+from pymc_maxent.graph.batching.draws import draw_batch, draws_in_batches
+from pymc_maxent.graph.batching.failures import keep_other_rows
+from pymc_maxent.graph.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
+from pymc_maxent.graph.internals import vectorize_node
+from pymc_maxent.graph.threads import without_compiler
 
 # These graphs run a few times on long arrays, where NumPy is as quick as code
 # that takes seconds to compile.
@@ -74,17 +75,23 @@ class Vectorized:
         ]
         updates = collect_default_updates(results)
         self._rngs = list(updates)
-        with pytensor.config.change_flags(cxx=""):  # or folding a constant may call a C compiler
+        with without_compiler():
             self.function = pytensor.function(
                 [n, *arguments], results, updates=updates, mode=UNCOMPILED, on_unused_input="ignore"
             )
+
+    @property
+    def cells(self) -> int:
+        """How many array cells the last call filled."""
+        stored = (cell[0] for cell in self.function.vm.storage_map.values())
+        return sum(array.size for array in stored if isinstance(array, np.ndarray))
 
     def seed(self, seed: int) -> None:
         reseed_rngs(self._rngs, seed)
 
     def __call__(self, n: int, *values: np.ndarray) -> list[np.ndarray]:
         # Callers check for NaN and infinity themselves, and can say which constraint has them.
-        with np.errstate(all="ignore"), pytensor.config.change_flags(cxx=""):
+        with np.errstate(all="ignore"):
             return self.function(n, *map(np.asarray, values))
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.graph import FunctionGraph, Op, Variable, rewrite_graph
+from pytensor.graph import Op, Variable
 from pytensor.tensor.blockwise import Blockwise
 
-from pymc_maxent.batching.loops import Loop
-from pymc_maxent.batching.vectorize import Vectorized
-from pymc_maxent.graphs import substitute
+from pymc_maxent.graph.basic import in_terms_of, plain_like
+from pymc_maxent.graph.batching.loops import Loop
+from pymc_maxent.graph.batching.vectorize import Vectorized
 
 BATCH_CELLS = 2**20
 PYTHON_CALL_COST = 300  # in array cells
@@ -37,9 +36,9 @@ class BatchFunction:
         self, outputs: Sequence[Variable], inputs: Mapping[Variable, np.ndarray] | None = None
     ) -> None:
         examples = list((inputs or {}).values())
-        plain = {x: pt.tensor(dtype=x.dtype, shape=x.type.shape) for x in inputs or {}}
+        plain = {x: plain_like(x) for x in inputs or {}}
         self._vectorized = Vectorized(
-            lower_dims(outputs, plain),
+            in_terms_of(outputs, plain),
             list(plain.values()),
             is_batched=[True] * len(examples),
             dtypes=[example.dtype.name for example in examples],
@@ -48,8 +47,7 @@ class BatchFunction:
         cells = []
         for rows in ([0], [0, 0]):
             values = self._vectorized(len(rows), *(example[rows] for example in examples))
-            stored = (cell[0] for cell in self._vectorized.function.vm.storage_map.values())
-            cells.append(sum(array.size for array in stored if isinstance(array, np.ndarray)))
+            cells.append(self._vectorized.cells)
         self.shapes = [value.shape[1:] for value in values]
         cells_per_row = max(1, cells[1] - cells[0])
         nodes = self._vectorized.function.maker.fgraph.apply_nodes
@@ -77,11 +75,3 @@ def _loop_cost(op: Op) -> int:
     if isinstance(op, Blockwise) and not (op.gufunc_spec or hasattr(op.core_op, "gufunc_spec")):
         return PYTHON_CALL_COST
     return op.cost if isinstance(op, Loop) else 0
-
-
-def lower_dims(outputs: Sequence[Variable], plain: Mapping[Variable, Variable]) -> list[Variable]:
-    """Lower a graph from `pymc.dims` to plain tensors, with `plain` ones for some variables."""
-    stand_ins = {x: x.type.filter_variable(y) for x, y in plain.items()}
-    outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
-    fgraph = FunctionGraph(outputs=substitute(outputs, stand_ins), copy_inputs=False)
-    return rewrite_graph(fgraph, include=("lower_xtensor",)).outputs

@@ -9,13 +9,13 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from pymc_maxent import internals
-from pymc_maxent.graphs import evaluate
+from pymc_maxent.graph import internals
+from pymc_maxent.graph.basic import evaluate
 
 
 def test_no_other_file_imports_a_private_name():
     private = re.compile(r"^from (pymc|pytensor)\b[\w.]* import .*\b_[A-Za-z]", re.MULTILINE)
-    files = Path(internals.__file__).parent.rglob("*.py")
+    files = Path(internals.__file__).parents[1].rglob("*.py")
     assert [f.name for f in files if private.search(f.read_text("utf-8"))] == ["internals.py"]
 
 

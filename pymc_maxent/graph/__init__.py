@@ -1,0 +1,1 @@
+"""What is known about PyTensor graphs, and running them on many rows."""
