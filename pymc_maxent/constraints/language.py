@@ -34,6 +34,8 @@ class Statistic:
     """Whether a future observation was integrated out, turning events into probabilities."""
     axes: Sequence[Axis] | None = None
     """Its labels, if the arguments no longer show them."""
+    margin: float = 0.0
+    """By which its target was tightened. Targets that conflict by no more than this agree."""
 
     # NumPy and pandas then leave `array == E(x)` to the reflected method here.
     __array_ufunc__ = None

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pytensor.graph import Variable
 
@@ -96,6 +97,8 @@ def _placed(constraint: Constraint, axes_of: AxesOf, labelling: Labelling) -> _P
         kept = np.flatnonzero(np.moveaxis(is_named, place, 0).reshape(shape[place], -1).any(axis=1))
         if not 0 < len(kept) < shape[place]:
             continue
+        if axes[place].labels is None:
+            axes[place] = axes[place]._replace(labels=pd.RangeIndex(shape[place]))
         axes[place], targets = axes[place].take(kept), [x.take(kept, place) for x in targets]
         for i, own in enumerate(shapes):
             if len(own) >= -place and own[place] == shape[place]:
@@ -129,18 +132,19 @@ def as_probabilities(constraint: Constraint, lower: Any, upper: Any) -> list[Con
         lower, upper = np.asarray(lower)[..., None], np.asarray(upper)[..., None]
         has_atoms = bool((g == lower).any() or (g == upper).any())
 
+    # On the very bound the quantile is ambiguous, and the usual rule picks the value below.
+    margin = has_atoms * ATOM_MARGIN * np.sqrt(tail * (1 - tail))
+
     def event(symbol: str, value: Any) -> Statistic:
         is_one = isinstance(value, np.ndarray) and value.size == 1
         shown = describe_number(value.item() if is_one else value)
         indicator = g > value if symbol == ">" else g >= value
         name = f"{statistic.name}: P[{symbol} {shown}]"
         arguments = (indicator, *statistic.arguments[1:])
-        return Statistic(statistic.kind, arguments, name, True, axes=statistic.axes)
+        return Statistic(statistic.kind, arguments, name, True, axes=statistic.axes, margin=margin)
 
     if constraint.lower is constraint.upper and not has_atoms:
         return [event(">", upper) == tail]
-    # On the very bound the quantile is ambiguous, and the usual rule picks the value below.
-    margin = has_atoms * ATOM_MARGIN * np.sqrt(tail * (1 - tail))
     above = [event(">=", lower) >= tail + margin] if is_bounded(constraint.lower) else []
     return above + ([event(">", upper) <= tail - margin] if is_bounded(constraint.upper) else [])
 

@@ -147,6 +147,10 @@ class Statement:
         return self.per_feature(c.statistic.is_probability for c in self.constraints)
 
     @property
+    def margins(self) -> Array:
+        return self.per_feature(2 * c.statistic.margin for c in self.constraints)
+
+    @property
     def is_expectation(self) -> np.ndarray:
         return self.per_feature(block.kind is MEAN for block in self.blocks)
 
@@ -166,7 +170,8 @@ class Statement:
     def targets(self, magnitude: Array | float = 0.0) -> Targets:
         """The solver's view, given the size of each feature's typical values."""
         epsilon = self.per_feature(_epsilon(c.statistic.arguments[0]) for c in self.constraints)
-        return Targets(self.lower, self.upper, self.sigma, ROUNDINGS * epsilon * magnitude)
+        rounding = ROUNDINGS * epsilon * magnitude + self.margins
+        return Targets(self.lower, self.upper, self.sigma, rounding)
 
     def require_usable(self, values: Array, weights: np.ndarray | None = None) -> None:
         """Refuse values, at nodes of a prior, that have no expectation."""

@@ -78,11 +78,15 @@ def require_no_atoms(variables: Sequence[Variable]) -> None:
 
 def chosen_transform(model: Model, rv: Variable) -> Transform | None:
     """The variable's transform, unless it is its distribution's default."""
-    transform = model.rvs_to_transforms[rv]
-    while getattr(transform, "name", None) == "jumps":  # a bijection on top of its base
-        transform = transform.base
-    is_plain = getattr(transform, "name", "unchanged") == "unchanged" or _is_default(rv, transform)
-    return None if is_plain else transform
+    transform = without_warp(model.rvs_to_transforms[rv])
+    return None if transform is None or _is_default(rv, transform) else transform
+
+
+def without_warp(transform: Transform | None) -> Transform | None:
+    """A warp is a bijection on top of its base."""
+    while getattr(transform, "name", None) == "jumps":
+        transform = transform.base  # type: ignore[union-attr]
+    return None if getattr(transform, "name", None) == "unchanged" else transform
 
 
 def is_confined(model: Model, rv: Variable) -> bool:

@@ -1,5 +1,8 @@
 """Whether any weights on some points meet the targets, and the error when none do."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import scipy
 
@@ -58,10 +61,10 @@ def unattainable(
             f"No finite multiplier gives {quoted}. That is on the very edge of what is attainable, "
             "and rules values out altogether. Truncate the prior, or move the target inwards."
         )
-    if f is not None and len(conflict) > 1:
-        totals = f[conflict].sum(axis=0)
-        if error := wrong_total(statement, conflict, totals.min(), totals.max(), among):
-            return error
+    if f is not None and (
+        error := wrong_total(statement, conflict, partial(_range_of_sum, f), among)
+    ):
+        return error
     extent = ""
     if f is not None and (ends := attainable_range(f, targets, conflict)):
         label = statement.labels[conflict[-1]]
@@ -78,19 +81,32 @@ def unattainable(
     )
 
 
+def _range_of_sum(f: Array, rows: list[int]) -> Array:
+    return np.quantile(f[rows].sum(axis=0), [0, 1])
+
+
 def wrong_total(
-    statement: Statement, conflict: list[int], least: float, most: float, among: str
+    statement: Statement,
+    conflict: list[int],
+    range_of_sum: Callable[[list[int]], Array],
+    among: str,
 ) -> InfeasibleError | None:
-    """The error for shares that do not add up, given the range of their features' sum."""
-    low, high = statement.lower[conflict].sum(), statement.upper[conflict].sum()
-    if abs(most - 1) > 1e-6 or (low <= most and least <= high):
-        return None
-    stated = f"{'' if low == high else 'at least ' if low > most else 'at most '}"
-    return InfeasibleError(
-        f"No {among} has {statement.quote(conflict)} together. These shares add up to {stated}"
-        f"{low if low > most else high:.8g}, and {'must make' if high < least else 'cannot pass'} "
-        "1. Rescale them, or leave one out to take up the rest."
-    )
+    """The error for shares that do not add up: those of one constraint, or else a conflict's."""
+    everything = range(len(statement.labels))
+    whole = (list(everything[block.rows]) for block in statement.blocks)
+    for rows in [*(own for own in whole if set(conflict) < set(own)), conflict] * (
+        len(conflict) > 1
+    ):
+        least, most = range_of_sum(rows)
+        low, high = statement.lower[rows].sum(), statement.upper[rows].sum()
+        if abs(most - 1) < 1e-6 and (low > most + 1e-7 or high < least - 1e-7):
+            total = f"{'at least ' if low > most else 'at most '}" * bool(low != high)
+            total += f"{low:.8g}, and cannot pass" if low > most else f"{high:.8g}, and must make"
+            return InfeasibleError(
+                f"No {among} has {statement.quote(rows)} together. These shares add up to {total} "
+                "1. Rescale them, or leave one out to take up the rest."
+            )
+    return None
 
 
 def attainable_range(f: Array, targets: Targets, conflict: list[int]) -> tuple[float, float] | None:

@@ -82,10 +82,10 @@ class Space:
     def evaluator(self, outputs: Sequence[Variable]) -> Evaluator:
         """A function from positions to `outputs` at each of them."""
         function = self.function(outputs)
-        return lambda position: function(len(position), *self._typed(position))
+        return lambda position: function(len(position), *self.typed(position))
 
     def function(self, outputs: Sequence[Variable]) -> BatchFunction:
-        examples = self._typed(self.centre[None])
+        examples = self.typed(self.centre[None])
         return BatchFunction(outputs, dict(zip(self.inputs, examples, strict=True)))
 
     def shape_of(self, graph: TensorVariable) -> tuple[int, ...]:
@@ -152,7 +152,7 @@ class Space:
     def _logp(self) -> Evaluator:
         return self.evaluator([pt.add(0.0, *(term.sum() for term in self.terms))])
 
-    def _typed(self, position: Array) -> list[np.ndarray]:
+    def typed(self, position: Array) -> list[np.ndarray]:
         parts = zip(self.split(position), self.inputs, strict=True)
         return [part.astype(x.dtype, copy=False) for part, x in parts]
 

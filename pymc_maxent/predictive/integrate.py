@@ -19,7 +19,7 @@ from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.jumps.cloud import prior_cloud
 from pymc_maxent.predictive.expectation import expect, prepared
-from pymc_maxent.predictive.laws import CannotIntegrate
+from pymc_maxent.predictive.laws import CannotIntegrate, model_variables
 from pymc_maxent.predictive.marker import observations_in
 from pymc_maxent.predictive.moments import averaged
 from pymc_maxent.predictive.pointwise import Audit
@@ -104,7 +104,8 @@ def _integrated(model: pm.Model, statistic: Statistic, labelling: Labelling) -> 
             audit.conditions.append(
                 (is_chance, "it needs an event. Give it a comparison, such as predictive(y) > 1")
             )
-    if audit.conditions or audit.integrals:
+    # With no variable left in it, the statistic is refused later for that reason.
+    if (audit.conditions or audit.integrals) and model_variables(arguments):
         probe = _Probe(model, [*arguments, *(x for x, _ in audit.conditions)])
         for holds, (_, reason) in zip(
             probe([x for x, _ in audit.conditions]), audit.conditions, strict=True

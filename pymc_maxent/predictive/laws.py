@@ -61,10 +61,10 @@ class Simple:
     @property
     def arrays(self) -> list[TensorVariable]:
         """What gives the observation its shape."""
-        return [self._unsized, *(bound for bound in self.bounds if bound is not None)]
+        return [self.unsized, *(bound for bound in self.bounds if bound is not None)]
 
     @cached_property
-    def _unsized(self) -> TensorVariable:
+    def unsized(self) -> TensorVariable:
         try:
             return self.picked(lambda array: array).rv
         except NotImplementedError:
@@ -100,7 +100,7 @@ class Simple:
             transform = getattr(transform, "base", transform)
             ends = SUPPORTS.get(getattr(transform, "name", ""), (None, None))
             if getattr(transform, "name", "") == "interval":
-                ends = transform.args_fn(*self.rv.owner.inputs)
+                ends = transform.args_fn(*self.unsized.owner.inputs)
         low, high = (None if end is None else _finite(pt.as_tensor(end)) for end in ends)
         return low, high
 
@@ -110,7 +110,7 @@ class Simple:
             return None
         if self.row is None:
             try:
-                return -pt.expm1(pm.logcdf(self.rv, c.astype(self.rv.dtype), warn_rvs=False))
+                return -pt.expm1(pm.logcdf(self.unsized, c.astype(self.rv.dtype), warn_rvs=False))
             except NotImplementedError:
                 return None
         low, high = self.support
@@ -132,10 +132,10 @@ class Simple:
     def logp(self, x: TensorVariable) -> TensorVariable:
         """The log density before any truncation. For counts it extends between the integers."""
         if self.row:
-            own = self._unsized.owner
+            own = self.unsized.owner
             return op_logp(own.op, (x,), *own.inputs)
         try:
-            return pm.logp(self._unsized, x.astype(self.rv.dtype), warn_rvs=False)
+            return pm.logp(self.unsized, x.astype(self.rv.dtype), warn_rvs=False)
         except NotImplementedError:
             raise CannotIntegrate("its likelihood has no logp") from None
 

@@ -117,7 +117,7 @@ def _kinks(law: Simple) -> list[TensorVariable]:
     switches = switches_of([law.logp(x)], x, ["step", "bend"])
     found = [root.value for switch in switches for root in guarded_roots(switch, x) or ()]
     distinct: list[TensorVariable] = []
-    for kink in (kink for kink in found if kink.ndim <= law.rv.ndim):
+    for kink in (kink for kink in found if kink.ndim <= law.unsized.ndim):
         distinct += [] if any(equal_computations([kink], [k]) for k in distinct) else [kink]
     return distinct[:MAX_KINKS]
 

@@ -133,7 +133,7 @@ def _frame(law: Simple, freed: _Freed, log_density: Integrand, ndim: int) -> tup
     if (mean := law.moment("mean")) is not None:
         return freed.frame(mean, law.moment("var"))
     # For any other density, from its curvature about its support point.
-    centre, width = freed.to_u(support_point(law.rv)), pt.constant(1.0, dtype="float64")
+    centre, width = freed.to_u(support_point(law.unsized)), pt.constant(1.0, dtype="float64")
     for _ in range(2):
         y = log_density(centre + width * _column(np.array([-1.0, 0, 1]), ndim))
         bend = 2 * y[1] - y[0] - y[2]
@@ -191,7 +191,7 @@ def _rough_moments(law: Simple) -> tuple[TensorVariable, TensorVariable | None]:
         return pt.exp(frame[0]), (pt.exp(frame[0]) * frame[1]) ** 2
     if (mean := law.moment("mean")) is not None:
         return mean, law.moment("var")
-    return support_point(law.rv), None
+    return support_point(law.unsized), None
 
 
 def _fixed_range(law: Simple) -> tuple[float, float]:

@@ -47,10 +47,12 @@ def refuse_expectations(
     def status(targets: Targets) -> int:
         return find_tilt(problem._replace(targets=targets), "newton", log_total).status
 
+    def range_of_sum(columns: list[int]) -> Array:
+        ends = rows.reduce(partial(_range_of_sum, columns), np.minimum) * [1, -1]
+        return ends + problem.origin[columns].sum()
+
     def features(conflict: list[int]) -> Array | None:
-        totals = rows.reduce(partial(_range_of_sum, conflict), np.minimum) * [1, -1]
-        totals += problem.origin[conflict].sum()
-        if len(conflict) > 1 and (error := wrong_total(statement, conflict, *totals, AMONG)):
+        if error := wrong_total(statement, conflict, range_of_sum, AMONG):
             raise error
         if len(conflict) > RANGED_FEATURES or rows.shape[0] * len(conflict) > RANGED_CELLS:
             return None

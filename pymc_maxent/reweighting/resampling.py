@@ -10,6 +10,8 @@ import xarray as xr
 
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
 
+BEYOND_CHANCE, MAX_COMPARED = 6.5, 1000  # standard errors, and elements of one variable
+
 
 def as_groups(data: Any, layout: Layout) -> dict[str, xr.Dataset]:
     """Any container of draws, as the groups of a DataTree."""
@@ -45,11 +47,15 @@ def _variable(values: Any, name: str, layout: Layout) -> xr.DataArray:
     return xr.DataArray(values, dims=[*own, *others])
 
 
-def weighted_groups(groups: dict[str, xr.Dataset], layout: Layout, group: str | None) -> list[str]:
+def weighted_groups(
+    groups: dict[str, xr.Dataset], layout: Layout, weights: Array, group: str | None
+) -> list[str]:
     """The names of the groups that hold the weighted draws, the one they came from first."""
     if group is None:
         present = [x for x in ("posterior", "prior") if x in groups] or list(groups)[-1:]
-        group = next((x for x in present if layout_of(groups[x]).size == layout.size), present[0])
+        fitting = [x for x in present if layout_of(groups[x]).size == layout.size] or present
+        is_prior = len(fitting) > 1 and _depend_on(weights, groups["prior"])
+        group = "prior" if is_prior else fitting[0]
     if group not in groups:
         raise ValueError(f"The data has no group {group!r}. It has {sorted(set(groups) - {'.'})}.")
     dims = set(layout_of(groups[group]).dims)
@@ -57,6 +63,22 @@ def weighted_groups(groups: dict[str, xr.Dataset], layout: Layout, group: str | 
         raise ValueError(f"The group {group!r} holds no draws to resample.")
     others = (name for name in groups if name != group and _run(name) == _run(group))
     return [group, *(name for name in others if dims <= set(groups[name].dims))]
+
+
+def _depend_on(weights: Array, prior: xr.Dataset) -> bool:
+    """Whether weights move some prior draws. Those are independent, so others' weights cannot."""
+    dims, change = layout_of(prior).dims, weights - weights.mean()
+    for variable in prior.data_vars.values():
+        if set(dims) <= set(variable.dims) and variable.dtype.kind in "biuf":
+            draws = variable.transpose(*dims, ...).to_numpy().reshape(len(weights), -1)
+            ranks = scipy.stats.rankdata(draws[:, :MAX_COMPARED], axis=0) - (len(weights) + 1) / 2
+            scores = np.hstack([ranks, abs(ranks)])
+            if np.any(
+                abs(change @ scores)
+                > BEYOND_CHANCE * np.linalg.norm(change) * (scores.std(axis=0) + 1e-9)
+            ):
+                return True
+    return False
 
 
 def _run(group: str) -> tuple[bool, bool]:

@@ -77,7 +77,7 @@ class Reweighting:
             How many to return in each chain. By default, as many as there were.
         group : str, optional
             The group that the weighted draws came from. By default it is "posterior", or "prior"
-            if only that has the right number of draws.
+            if only that has the right number of draws, or if the weights depend on its draws.
         random_seed : int or Generator, optional
 
         Returns
@@ -94,7 +94,7 @@ class Reweighting:
         if draws is not None and not (isinstance(draws, Integral) and draws > 0):
             raise ValueError(f"draws must be a positive integer, not {draws!r}.")
         groups = as_groups(data, self._layout)
-        names = weighted_groups(groups, self._layout, group)
+        names = weighted_groups(groups, self._layout, weights := np.asarray(self._flat), group)
         source = layout_of(groups[names[0]])
         self._layout.order_of(source, f"The data's {names[0]}", "the reweighted input")
         is_mcmc = source.holds_chains or self._layout.holds_chains
@@ -103,7 +103,7 @@ class Reweighting:
 
         chains = next((x.shape[0] for x in (source, self._layout) if x.dims == CHAINS), 1)
         count, rng = chains * draws if draws else source.size, np.random.default_rng(random_seed)
-        rows = systematic(np.asarray(self._flat), count, rng)
+        rows = systematic(weights, count, rng)
         rows = (rows if is_mcmc else rng.permutation(rows)).reshape(chains, -1)
         taken = {name: take(groups[name], name, self._layout, rows) for name in names}
         return xr.DataTree.from_dict(groups | taken)

@@ -62,7 +62,7 @@ def tabulate(inputs: Inputs) -> Problem:
         table = replace(table, origin=origin if origin.any() else None)
         rows = table.copied() if is_copied else table
 
-    rounding = ROUNDINGS * EPSILON * np.abs(centre)
+    rounding = ROUNDINGS * EPSILON * np.abs(centre) + statement.margins
     if inputs.is_single_precision:  # shares that sum to 1 then do so only to seven digits
         rounding += np.minimum(SINGLE_EPSILON * np.abs(centre), 1e-6 * (high - low))
     targets = Targets(statement.lower - origin, statement.upper - origin, statement.sigma, rounding)

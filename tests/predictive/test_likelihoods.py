@@ -136,7 +136,7 @@ def test_integrals_agree_with_draws_and_have_gradients(name):
         functions += [lambda y, m: y, lambda y, m: (y - cut) ** 2]
     new = predictive(y)
     stated = [E(g(new[1] if i % 2 else new, pt)) == 0 for i, g in enumerate(functions)]
-    features = [c.statistic.tensors[0].mean() for c in integrate_out(model, stated)]
+    features = [c.statistic.tensors[0].mean() + 0 * a for c in integrate_out(model, stated)]
     for g, value in zip(functions, BatchFunction(features, {a: A})(2, A), strict=True):
         seen = g(draws, np)
         assert np.all(abs(value - seen.mean(axis=1)) <= 4.5 * seen.std(axis=1) / DRAWS**0.5 + 1e-4)

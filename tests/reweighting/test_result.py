@@ -110,3 +110,13 @@ def test_flat_and_two_valued_weights_have_no_tail(idata, cut, chance):
     assert result.pareto_k == 0
     assert "Effective size" in repr(result)
     assert (result.resample(idata).posterior["mu"] > cut).mean() == pytest.approx(chance, abs=0.01)
+
+
+@pytest.mark.parametrize(("source", "other"), [("prior", "posterior"), ("posterior", "prior")])
+@pytest.mark.parametrize("event", [lambda x: x > 0.7, lambda x: abs(x) > 1.2])
+def test_the_group_that_was_weighted_is_the_one_resampled(source, other, event):
+    rng = np.random.default_rng(0)
+    idata = az.from_dict({name: {"x": rng.normal(size=(2, 1000))} for name in (source, other)})
+    drawn = reweight(P(event(idata[source]["x"])) == 0.4).resample(idata, random_seed=1)
+    assert float(event(drawn[source]["x"]).mean()) == pytest.approx(0.4, abs=0.02)
+    assert drawn[other].equals(idata[other])

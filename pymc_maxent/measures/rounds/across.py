@@ -9,7 +9,9 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import Variable, ancestors
 
+from pymc_maxent.graph.internals import model_view
 from pymc_maxent.graph.threads import one_at_a_time
+from pymc_maxent.measures.drawable import without_warp
 from pymc_maxent.measures.prior import Prior
 from pymc_maxent.measures.rounds.compound import default_steps
 from pymc_maxent.measures.rounds.modes import ModeJump, Modes, find_modes
@@ -31,7 +33,12 @@ def sample_across_modes(
     idata = pm.sample(draws, model=model, **kwargs)
     if not constrained or any(kwargs.get(key) is not None for key in OWN_CHOICES):
         return idata
-    if (missed := _missed_modes(model, constrained, idata)) is None:
+    # A warp's graph is slow to build, and only the jumps between modes need it.
+    plain = {rv: without_warp(transform) for rv, transform in model.rvs_to_transforms.items()}
+    missed = _missed_modes(model_view(model, rvs_to_transforms=plain), constrained, idata)
+    if missed is not None and plain != model.rvs_to_transforms:
+        missed = _missed_modes(model, constrained, idata)
+    if missed is None:
         return idata
     values, modes, start = missed
     _log.info("The chains did not cover the updated model's modes. Sampling again.")
@@ -61,8 +68,9 @@ def _missed_modes(
         return None
     position = space.locate([as_rows(model, rv, posterior[rv.name]) for rv in prior.variables])
     position = np.nan_to_num(position, posinf=700, neginf=-700)
+    # A mode that would get under ten of the draws is no loss.
     tilt, rng = Tilt(space), np.random.default_rng(0)
-    modes = find_modes(tilt, tilt.first_setting(rng, position), position, rng)
+    modes = find_modes(tilt, tilt.first_setting(rng, position), position, rng, 10 / len(position))
     if modes is None:
         return None
     if len(modes) > 1:

@@ -29,7 +29,8 @@ MAX_CLIMBED_INTEGERS = 4  # more than these are held at one draw's values
 VALLEY = 1.5  # nats below a peak, which make it separate
 DEPTH = 30.0  # nats below the highest peak, beyond which no width makes up for it
 LEAST_SHARE, MAX_MODES = 1e-4, 32
-LEAST_CROSSINGS = 5  # between modes, by each chain that mixes
+# A chain that mixes crosses this often, and at least once for that many that free draws would.
+LEAST_CROSSINGS, LONGEST_STAY = 5, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,9 @@ class Modes:
         """Whether the chains visit every mode, and pass between them freely."""
         visited = self.nearest(position).reshape(chains, -1)
         crossings = np.count_nonzero(np.diff(visited), axis=1)
-        return len(np.unique(visited)) == len(self) and crossings.min() >= LEAST_CROSSINGS
+        shares = np.bincount(visited.ravel(), minlength=len(self)) / visited.size
+        needed = max(LEAST_CROSSINGS, visited.shape[1] * (1 - shares @ shares) / LONGEST_STAY)
+        return bool(shares.all() and crossings.min() >= needed)
 
     def propose(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The same places in other modes, and the log of the factor for their acceptance."""
@@ -105,7 +108,11 @@ class ModeJump(ArrayStep):
 
 
 def find_modes(
-    tilt: Tilt, setting: Setting, known: Array, rng: np.random.Generator
+    tilt: Tilt,
+    setting: Setting,
+    known: Array,
+    rng: np.random.Generator,
+    least_share: float = LEAST_SHARE,
 ) -> Modes | None:
     """The modes at a setting, unless there is one and the `known` draws are in it."""
     known = known[np.linspace(0, len(known) - 1, KNOWN_STARTS).astype(int)]
@@ -117,7 +124,7 @@ def find_modes(
             return None
         roots, log_masses = map(np.array, zip(*map(surface.laplace, ends[peaks]), strict=True))
     order = np.argsort(-log_masses)
-    kept = order[log_masses[order] > log_masses.max() + np.log(LEAST_SHARE)]
+    kept = order[log_masses[order] > log_masses.max() + np.log(least_share)]
     is_reached = np.isin(kept, owners[:KNOWN_STARTS])
     # Draws that lead up to no mode, as in a funnel, cannot be compared with any.
     is_lost = np.isinf(log_masses[owners[:KNOWN_STARTS]]) & (owners[:KNOWN_STARTS] >= 0)

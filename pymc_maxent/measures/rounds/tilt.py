@@ -13,6 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.statement import Statement, stack_rows
+from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.graph.smoothness import inlined
 from pymc_maxent.measures.smoothing import smoothed
 from pymc_maxent.measures.space import Evaluator, Space
@@ -87,7 +88,7 @@ class Tilt:
 
     def log_density(self, setting: Setting, position: Array) -> Array:
         self.set(setting)
-        return self._log_density(position)[0]
+        return self._log_density(len(position), *self.space.typed(position))[0]
 
     def spreads(self, setting: Setting, position: Array) -> Array:
         """How much each margin varies over some positions: the unit of its width."""
@@ -106,7 +107,7 @@ class Tilt:
     @cached_property
     def cost(self) -> int:
         """The work in one evaluation of the log density, in array cells."""
-        return self.space.function([self.logp]).cost
+        return self._log_density.cost
 
     @property
     def has_gradient(self) -> bool:
@@ -162,8 +163,8 @@ class Tilt:
         return self.space.evaluator(self._gradient)
 
     @cached_property
-    def _log_density(self) -> Evaluator:
-        return self.space.evaluator([self.logp])
+    def _log_density(self) -> BatchFunction:
+        return self.space.function([self.logp])
 
     @cached_property
     def _values(self) -> Evaluator:
