@@ -62,7 +62,7 @@ def _agrees(stored: Solution, solve: Callable[[], Solution]) -> bool:
     if any(now != then for now, then in pairs if now.startswith("=")):
         return False
     unit = np.where((new.sd > 0) & (new.sd < np.inf), new.sd, 1.0)
-    gaps = [
+    gaps: list[tuple] = [
         (stored.lam - new.lam, np.hypot(stored.lam_se, new.lam_se), 1 / unit),
         (stored.log_z - new.log_z, np.hypot(stored.log_z_se, new.log_z_se), 1 + abs(new.log_z)),
     ]

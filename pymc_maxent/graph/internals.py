@@ -67,7 +67,7 @@ def extend_log_prior(extend: Callable[[Dataset, Model, DataTree], Dataset]) -> N
         result = original(idata, **options)
         if options.get("kind") != "prior" or options.get("var_names") is not None:
             return result
-        given = modelcontext(options.get("model")), idata["posterior"]
+        given: tuple = modelcontext(options.get("model")), idata["posterior"]
         if isinstance(result, Dataset):
             return extend(result, *given)
         result["log_prior"] = extend(result["log_prior"].to_dataset(), *given)

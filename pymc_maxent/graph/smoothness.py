@@ -93,7 +93,7 @@ OPS: dict[str, Behaviour] = {
     **dict.fromkeys(("sqr", "pow", *SATURATING), Behaviour("peak", _first)),
 }
 SMOOTH_MODULES = ("pytensor.tensor.linalg", "pytensor.tensor.blas")
-JUMPS = ("step", "wrap", "unknown")
+JUMPS: tuple[Flaw, ...] = ("step", "wrap", "unknown")
 
 
 class Singularity(NamedTuple):

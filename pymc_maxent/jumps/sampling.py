@@ -43,7 +43,7 @@ def sample_with_jumps(
     idata = sample_across_modes(
         _with_guides(model, tilts), constrained, OVERSAMPLING * draws, **own
     )
-    log_w = idata["posterior"][LOG_WEIGHT].values
+    log_w = np.asarray(idata["posterior"][LOG_WEIGHT])
     w = np.exp(log_w - log_w.max(axis=1, keepdims=True))
     if not np.all(w.sum(axis=1) ** 2 / (w * w).sum(axis=1) >= LEAST_WORTH * draws):
         _log.info("Smoothing the tilt gave uneven weights. Sampling without gradients instead.")

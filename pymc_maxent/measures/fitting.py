@@ -234,7 +234,7 @@ def _slices(
             mass = weights * others[-1] if block.kind.is_conditional else weights
             if not mass.any():
                 continue
-            asked = targets.upper[block.rows].reshape(block.shape)[at]
+            asked = float(targets.upper[block.rows].reshape(block.shape)[at])
             ends = _peaks(g, mass, asked ** (1 / block.kind.power) if block.kind.power else np.inf)
             if (searched := searched + 1) <= MAX_SEARCHED:
                 cuts = np.quantile(g, SLICES, weights=mass, method="inverted_cdf")

@@ -56,9 +56,13 @@ def lacks_mean(support: Support, statement: Statement, f: Array, weights: Array)
         far = np.abs(points.f - centre) / unit * (is_open & ~lacks)[:, None]
         return far, np.log(far) + support.log_volume(points) - points.drops.sum(axis=0)
 
+    def rank(points: Points) -> tuple[Array, Array]:
+        far, share = shares(points)
+        return far.max(axis=0), share.max(axis=0)
+
     for _ in range(SEARCHES):
         with np.errstate(all="ignore"):
-            far, share = shares(support.climb(lambda p: tuple(x.max(axis=0) for x in shares(p))))
+            far, share = shares(support.climb(rank))
         found = ((far > REMOTE) & (share > np.log(LASTING))).any(axis=1)
         lacks |= found
         if not found.any() or lacks[is_open].all():

@@ -213,7 +213,7 @@ def law_of(rv: TensorVariable) -> Law:
         return _censored(law_of(inputs[0]), *inputs[1:])
     if isinstance(op, TruncatedRV):
         base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
-        return _truncated(law_of(base), *map(_finite, inputs[-2:]), rv)
+        return _truncated(law_of(base), _finite(inputs[-2]), _finite(inputs[-1]), rv)
     if is_pymc and name in BUILT:
         return BUILT[name](rv, *op.dist_params(rv.owner))
     if type(op).__module__ == "abc" and hasattr(op, "fgraph"):  # a CustomDist with a graph
@@ -299,7 +299,7 @@ def _custom(rv: TensorVariable) -> Law:
             return lambda y, _: y
         op = x.owner.op
         if operation_name(op) in ("specifyshape", "viewop") or getattr(
-            op, "is_left_expand_dims", 0
+            op, "is_left_expand_dims", False
         ):
             return rebuilt(x.owner.inputs[0])
         if not isinstance(op, Elemwise):

@@ -180,7 +180,7 @@ def _log_weights(base: Draws, layout: Layout) -> tuple[Any, float]:
     """The log of each weight over the largest, and the lowest of those that is finite."""
     if any(axis.length != 1 for axis in base.axes) or scipy.sparse.issparse(base.values):
         raise ValueError("weights must be dense, with one number for each draw.")
-    weights = base.values.stacked() if isinstance(base.values, Columns) else base.values
+    weights: Any = base.values.stacked() if isinstance(base.values, Columns) else base.values
     weights = weights.reshape(layout.size).astype(np.float64, copy=False)
     least, most = float(weights.min()), float(weights.max())
     if not 0 <= least <= most < np.inf:

@@ -48,8 +48,8 @@ def refuse_expectations(
         return find_tilt(problem._replace(targets=targets), "newton", log_total).status
 
     def range_of_sum(columns: list[int]) -> Array:
-        ends = rows.reduce(partial(_range_of_sum, columns), np.minimum) * [1, -1]
-        return ends + problem.origin[columns].sum()
+        ends: Array = rows.reduce(partial(_range_of_sum, columns), np.minimum)
+        return ends * [1, -1] + problem.origin[columns].sum()
 
     def features(conflict: list[int]) -> Array | None:
         if error := wrong_total(statement, conflict, range_of_sum, AMONG):

@@ -9,6 +9,7 @@ import scipy
 import xarray as xr
 
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
+from pymc_maxent.solvers.dual import Array
 
 BEYOND_CHANCE, MAX_COMPARED = 6.5, 1000  # standard errors, and elements of one variable
 

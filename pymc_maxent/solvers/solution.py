@@ -13,7 +13,6 @@ from pymc_maxent.solvers.dual import Array
 GROUP = "maxent"
 FORMAT_VERSION = 1  # raise it when an older reader would misread a newer file
 ARRAYS = ("lam", "lam_se", "before", "after", "after_se", "sd")
-LATER_ARRAYS = ("before_se",)  # which the first release did not store
 SCALARS = ("log_z", "log_z_se", "kl", "kl_se")
 
 
@@ -96,7 +95,7 @@ class Solution:
             {
                 **{
                     name: ("constraint", getattr(self, name).copy())
-                    for name in ARRAYS + LATER_ARRAYS
+                    for name in (*ARRAYS, "before_se")
                 },
                 **{name: float(getattr(self, name)) for name in SCALARS},
                 "target": ("constraint", list(self.targets)),
@@ -138,8 +137,8 @@ class Solution:
             n_draws=int(group.attrs["n_draws"]),
             fingerprint=str(group.attrs.get("fingerprint", "")),
             nuisance=tuple(group["nuisance"].values.tolist()) if "nuisance" in group else (),
+            before_se=np.asarray(group.get("before_se", unknown)),  # which 0.1.0 did not store
             **{name: group[name].values for name in ARRAYS},
-            **{name: np.asarray(group.get(name, unknown)) for name in LATER_ARRAYS},
             **{name: group[name].values.item() for name in SCALARS},
         )
 

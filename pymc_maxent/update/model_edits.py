@@ -120,7 +120,7 @@ def uncensored(model: Model, constraints: list[Constraint]) -> tuple[Model, list
 
 
 def _uncensor(variables: Sequence[Variable], fgraph: FunctionGraph, memo: Memo) -> None:
-    for variable in map(memo.get, variables):
+    for variable in (memo[rv] for rv in variables):
         op, (dist, low, high) = variable.owner.op, variable.owner.inputs[0].owner.inputs
         name, transform = f"{op.name}_uncensored", default_transform(dist.owner.op, dist)
         latent = model_free_rv(dist, _value_for(dist, name, transform), transform, name, *op.dims)

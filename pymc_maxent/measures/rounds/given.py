@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.measures.davis import DensityAtDraws, affordable, identity_table
 from pymc_maxent.measures.rounds.chains import MAX_R_HAT, Round, r_hat
@@ -47,8 +48,12 @@ def given_round(
         "ignore the model's transforms": group == "prior" and tilt.space.prior.confined,
     }
     if fault := next((text for text, found in faults.items() if found), None):
-        return set_aside(fault)
-    table = identity_table(_density(tilt, first), tilt.statement.labels, FALSE_ALARM_RATE)
+        set_aside(fault)
+        return None
+    assert tilt.statement is not None
+    table = identity_table(
+        _density(tilt, tilt.statement, first), tilt.statement.labels, FALSE_ALARM_RATE
+    )
     gap = table["z"].abs().max()
     if tilt.has_gradient and not tilt.changes_base:  # gradients see further in many dimensions
         smooth = ~Jumps(tilt).near(tilt.origin, position, rng).is_rough
@@ -61,7 +66,8 @@ def given_round(
             "data and no update, or pass none."
         )
     if not table["ok"].all():
-        return set_aside(f"seem not to follow this model, by {table.index[~table['ok']][0]}")
+        set_aside(f"seem not to follow this model, by {table.index[~table['ok']][0]}")
+        return None
     return first
 
 
@@ -69,17 +75,17 @@ def set_aside(fault: str) -> None:
     warnings.warn(f"The given draws {fault}, so new ones replace them.", stacklevel=7)
 
 
-def _density(tilt: Tilt, given: Round) -> DensityAtDraws:
+def _density(tilt: Tilt, statement: Statement, given: Round) -> DensityAtDraws:
     space = tilt.space
     kept = affordable(len(given), given.chains, tilt.cost)
     owners = [space.names[i] for i in space.owner]
     labels = [f"{owner}[{i - owners.index(owner)}]" for i, owner in enumerate(owners)]
-    theta = tilt.statement.pin(given.values, np.full(len(given), 1 / len(given)))[0]
+    theta = statement.pin(given.values, np.full(len(given), 1 / len(given)))[0]
 
     def evaluate(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # An angle's density repeats, but its draws are all stored in one turn.
         is_inside = (np.abs(u[:, space.is_angle]) <= np.pi).all(axis=1)
-        f = np.nan_to_num(tilt.statement.features(tilt.values(u), theta))
+        f = np.nan_to_num(statement.features(tilt.values(u), theta))
         return np.where(is_inside, space.logp(u), -np.inf), f
 
     u = given.position[kept]

@@ -61,7 +61,10 @@ class Walkers:
             if self.modes is not None and turn % 4 == 3:
                 proposal, log_factor = self.modes.propose(x, rng)
             else:
-                proposal, log_factor = x + _moves(len(x), guide, scale, is_discrete, rng), 0.0
+                proposal, log_factor = (
+                    x + _moves(len(x), guide, scale, is_discrete, rng),
+                    np.zeros(1),
+                )
             if self._index_logp:  # an index outside its own support must not be looked up
                 is_outside = ~np.isfinite(self._index_logp(proposal)[0])
                 proposal[is_outside] = x[is_outside]
