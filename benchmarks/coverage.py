@@ -14,7 +14,7 @@ from scipy import optimize, special, stats
 from pymc_maxent import E, MaxEntError, P, Solution, Var
 from tests.cases import models
 from tests.cases.models import Case
-from tests.measures.routes import on_draws, on_rounds, tilt_of
+from tests.routes.draws.entries import on_draws, on_rounds, tilt_of
 
 TOL = 0.01
 

@@ -12,7 +12,7 @@ from scipy.stats.sampling import NumericalInversePolynomial
 
 from benchmarks.harness import Row, best_time, in_turns
 from pymc_maxent import E, MaxEnt, MaxEntError, Tilted, solve
-from tests.quadrature.test_solve import CASES, stated
+from tests.routes.exact.test_solve import CASES, stated
 
 WEIBULL = stats.weibull_min(1.5, scale=2)
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(129)

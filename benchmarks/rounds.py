@@ -9,9 +9,9 @@ import pymc as pm
 
 from benchmarks.harness import Row, best_time, in_new_process
 from pymc_maxent import ConstraintUpdate, E
-from pymc_maxent.measures.rounds.solve import Rounds
+from pymc_maxent.routes.draws.rounds import Rounds
 from tests.cases import models
-from tests.measures.routes import tilt_of
+from tests.routes.draws.entries import tilt_of
 
 SEEDS = 8
 BY_HAND = "damped NUTS and Newton by hand"

@@ -21,7 +21,7 @@ from pymc_maxent import (
     reweight,
     solve,
 )
-from tests.quadrature.test_solve import random_problem
+from tests.routes.exact.test_solve import random_problem
 
 
 def one_variable(seed):

@@ -1,6 +1,5 @@
 """Update PyMC models with what you know about expectations, by maximum entropy."""
 
-from pymc_maxent.closed_forms.analytic import ClosedForm, analytic
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.statistics import (
     Corr,
@@ -25,14 +24,15 @@ from pymc_maxent.errors import (
     NotNormalizableError,
     StaleUpdateError,
 )
-from pymc_maxent.plots.constraints import plot_constraints
-from pymc_maxent.plots.tradeoff import plot_tradeoff
-from pymc_maxent.plots.update import plot_update
+from pymc_maxent.plots.constraints_plot import plot_constraints
+from pymc_maxent.plots.tradeoff_plot import plot_tradeoff
+from pymc_maxent.plots.update_plot import plot_update
 from pymc_maxent.predictive import predictive
-from pymc_maxent.quadrature.solve import solve
+from pymc_maxent.results.solution import Solution
 from pymc_maxent.reweighting import Reweighting, reweight
-from pymc_maxent.solvers.op import solve_multipliers
-from pymc_maxent.solvers.solution import Solution
+from pymc_maxent.routes.exact.analytic import ClosedForm, analytic
+from pymc_maxent.routes.exact.quadrature import solve
+from pymc_maxent.solvers.solve_op import solve_multipliers
 from pymc_maxent.update.constraint_update import ConstraintUpdate
 
 __all__ = [

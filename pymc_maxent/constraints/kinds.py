@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_maxent.constraints.noisy import Noisy
 from pymc_maxent.solvers.dual import Array
 
-type Pinned = list[tuple[Array, Array | float]]  # each entry of θ, and its natural unit
+type Nuisance = list[tuple[Array, Array | float]]  # each entry of θ, and its natural unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +27,8 @@ class Kind:
     """What θ holds. The first is the statistic; "mean 1" is that of the second argument."""
     feature: Callable[..., Any]
     """f(θ, *arguments)."""
-    pin: Callable[..., Pinned]
-    """θ under some weights: pin(weights, the previous θ or None, *arguments)."""
+    plug_in: Callable[..., Nuisance]
+    """θ under some weights: plug_in(weights, the previous θ or None, *arguments)."""
     arity: int = 1
     limits: tuple[float, float] = (-np.inf, np.inf)
     is_conditional: bool = False
@@ -41,47 +42,52 @@ class Kind:
         return next(names, None) or self.made_by or (Kind, tuple(vars(self).values()))
 
 
-def mean(w: Array, g: Array) -> Array:
-    return np.einsum("...n,...n->...", w, g)[..., None]
+def mean(w: Array, g: Any) -> Array:
+    return np.einsum("...n,...n->...", w, g.expected if isinstance(g, Noisy) else g)[..., None]
 
 
-def _standardise(w: Array, g: Array) -> tuple[Array, Array, Array]:
+def _standardise(w: Array, g: Any) -> tuple[Array, Array, Any]:
     mu = mean(w, g)
     sd = np.sqrt(mean(w, (g - mu) * (g - mu)))
-    return mu, sd, np.where(w > 0, (g - mu) / sd, 0.0)
+    z = (g - mu) / sd
+
+    def weighted(values: Array) -> Array:
+        return np.where(w > 0, values, 0.0)
+
+    return mu, sd, z.each(weighted) if isinstance(z, Noisy) else weighted(z)
 
 
-def _pin_mean(w: Array, _: Any, g: Array) -> Pinned:
+def _plug_in_mean(w: Array, _: Any, g: Array) -> Nuisance:
     mu, sd, _ = _standardise(w, g)
     return [(mu, sd)]
 
 
-def _pin_spread(power: int) -> Callable[..., Pinned]:
-    def pin(w: Array, _: Any, g: Array) -> Pinned:
+def _plug_in_spread(power: int) -> Callable[..., Nuisance]:
+    def plug_in(w: Array, _: Any, g: Array) -> Nuisance:
         mu, sd, _ = _standardise(w, g)
         return [(sd**power, sd**power), (mu, sd)]
 
-    return pin
+    return plug_in
 
 
-def _pin_pair(is_scaled: bool) -> Callable[..., Pinned]:
-    def pin(w: Array, _: Any, g: Array, h: Array) -> Pinned:
+def _plug_in_pair(is_scaled: bool) -> Callable[..., Nuisance]:
+    def plug_in(w: Array, _: Any, g: Array, h: Array) -> Nuisance:
         (mu_g, sd_g, z_g), (mu_h, sd_h, z_h) = _standardise(w, g), _standardise(w, h)
         unit = 1.0 if is_scaled else sd_g * sd_h
-        pinned = [(unit * mean(w, z_g * z_h), unit), (mu_g, sd_g), (mu_h, sd_h)]
-        return [*pinned, (sd_g, sd_g), (sd_h, sd_h)] if is_scaled else pinned
+        implied = [(unit * mean(w, z_g * z_h), unit), (mu_g, sd_g), (mu_h, sd_h)]
+        return [*implied, (sd_g, sd_g), (sd_h, sd_h)] if is_scaled else implied
 
-    return pin
+    return plug_in
 
 
-def _pin_shape(power: int) -> Callable[..., Pinned]:
-    def pin(w: Array, _: Any, g: Array) -> Pinned:
+def _plug_in_shape(power: int) -> Callable[..., Nuisance]:
+    def plug_in(w: Array, _: Any, g: Array) -> Nuisance:
         mu, sd, z = _standardise(w, g)
         cube = z * z * z
-        pinned: Pinned = [(mean(w, cube), 1.0), (mu, sd), (sd, sd)]
-        return pinned if power == 3 else [(mean(w, cube * z), 1.0), *pinned[1:], pinned[0]]
+        implied: Nuisance = [(mean(w, cube), 1.0), (mu, sd), (sd, sd)]
+        return implied if power == 3 else [(mean(w, cube * z), 1.0), *implied[1:], implied[0]]
 
-    return pin
+    return plug_in
 
 
 def _correlation(theta: Sequence, g: Any, h: Any) -> Any:
@@ -103,25 +109,27 @@ def _kurtosis(theta: Sequence, g: Any) -> Any:
 
 
 POSITIVE = (0.0, np.inf)
-MEAN = Kind(("value",), lambda _, g: g, _pin_mean)
+MEAN = Kind(("value",), lambda _, g: g, _plug_in_mean)
 VAR = Kind(
-    ("scale", "mean 0"), lambda t, g: (g - t[1]) ** 2, _pin_spread(2), limits=POSITIVE, power=2
+    ("scale", "mean 0"), lambda t, g: (g - t[1]) ** 2, _plug_in_spread(2), limits=POSITIVE, power=2
 )
 SD = Kind(
     ("scale", "mean 0"),
     lambda t, g: ((g - t[1]) ** 2 / t[0] + t[0]) / 2,
-    _pin_spread(1),
+    _plug_in_spread(1),
     limits=POSITIVE,
     power=1,
 )
 COV = Kind(
-    ("value", "mean 0", "mean 1"), lambda t, g, h: (g - t[1]) * (h - t[2]), _pin_pair(False), 2
+    ("value", "mean 0", "mean 1"), lambda t, g, h: (g - t[1]) * (h - t[2]), _plug_in_pair(False), 2
 )
 CORR = Kind(
-    ("value", "mean 0", "mean 1", "sd 0", "sd 1"), _correlation, _pin_pair(True), 2, (-1.0, 1.0)
+    ("value", "mean 0", "mean 1", "sd 0", "sd 1"), _correlation, _plug_in_pair(True), 2, (-1.0, 1.0)
 )
-SKEW = Kind(("value", "mean 0", "sd 0"), _skew, _pin_shape(3))
-KURTOSIS = Kind(("value", "mean 0", "sd 0", "skew"), _kurtosis, _pin_shape(4), limits=(1, np.inf))
+SKEW = Kind(("value", "mean 0", "sd 0"), _skew, _plug_in_shape(3))
+KURTOSIS = Kind(
+    ("value", "mean 0", "sd 0", "skew"), _kurtosis, _plug_in_shape(4), limits=(1, np.inf)
+)
 
 
 def tail_mean(q: float) -> Kind:
@@ -130,7 +138,7 @@ def tail_mean(q: float) -> Kind:
     def feature(theta: Sequence, g: Any) -> Any:
         return theta[1] + (g - theta[1]) * (g > theta[1]) / (1 - q)
 
-    def pin(w: Array, previous: Sequence | None, g: Array) -> Pinned:
+    def plug_in(w: Array, previous: Sequence | None, g: Array) -> Nuisance:
         sd = _standardise(w, g)[1]
         exact, near = np.empty_like(sd), np.empty_like(sd)
         for at in np.ndindex(sd.shape[:-1]):
@@ -147,7 +155,7 @@ def tail_mean(q: float) -> Kind:
                 near[at] = np.interp(q, cdf + pull, steps)
         return [(mean(w, feature((None, exact), g)), sd), (near, sd)]
 
-    return Kind(("value", "quantile"), feature, pin, made_by=(tail_mean, (q,)))
+    return Kind(("value", "quantile"), feature, plug_in, made_by=(tail_mean, (q,)))
 
 
 def conditional(kind: Kind) -> Kind:
@@ -157,12 +165,15 @@ def conditional(kind: Kind) -> Kind:
         inner = kind.feature(theta[:-1], *arguments[:-1])
         return theta[0] + arguments[-1] * (inner - theta[0]) / theta[-1]
 
-    def pin(w: Array, previous: Sequence | None, *arguments: Array) -> Pinned:
+    def plug_in(w: Array, previous: Sequence | None, *arguments: Array) -> Nuisance:
         chance = mean(w, arguments[-1])
-        return [*kind.pin(w * arguments[-1] / chance, previous, *arguments[:-1]), (chance, chance)]
+        return [
+            *kind.plug_in(w * arguments[-1] / chance, previous, *arguments[:-1]),
+            (chance, chance),
+        ]
 
     entries, recipe = (*kind.entries, "chance"), (conditional, (kind,))
-    return Kind(entries, feature, pin, kind.arity + 1, kind.limits, True, recipe, kind.power)
+    return Kind(entries, feature, plug_in, kind.arity + 1, kind.limits, True, recipe, kind.power)
 
 
 def difference(left: Kind, right: Kind) -> Kind:
@@ -173,9 +184,9 @@ def difference(left: Kind, right: Kind) -> Kind:
         first = left.feature(theta[own], *arguments[: left.arity])
         return first - right.feature(theta[others], *arguments[left.arity :])
 
-    def pin(w: Array, previous: Sequence | None, *arguments: Array) -> Pinned:
-        a = left.pin(w, previous and previous[own], *arguments[: left.arity])
-        b = right.pin(w, previous and previous[others], *arguments[left.arity :])
+    def plug_in(w: Array, previous: Sequence | None, *arguments: Array) -> Nuisance:
+        a = left.plug_in(w, previous and previous[own], *arguments[: left.arity])
+        b = right.plug_in(w, previous and previous[others], *arguments[left.arity :])
         return [(a[0][0] - b[0][0], a[0][1] + b[0][1]), *a, *b]
 
     shifted = (
@@ -183,4 +194,4 @@ def difference(left: Kind, right: Kind) -> Kind:
         for entry in right.entries
     )
     entries, recipe = ("value", *left.entries, *shifted), (difference, (left, right))
-    return Kind(entries, feature, pin, left.arity + right.arity, made_by=recipe)
+    return Kind(entries, feature, plug_in, left.arity + right.arity, made_by=recipe)

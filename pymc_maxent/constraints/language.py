@@ -147,9 +147,9 @@ def paired(arguments: Sequence[Variable]) -> list[TensorVariable]:
     return [pt.as_tensor(same.get(x, x), allow_xtensor_conversion=True) for x in arguments]
 
 
-def describe_target(lower: Any, upper: Any, sigma: Any) -> str:
+def describe_target(lower: Any, upper: Any, sigma: Any, digits: int = 10) -> str:
     """What is asked of a statistic, as in "<= 3"."""
-    low, high, error = (describe_number(value) for value in (lower, upper, sigma))
+    low, high, error = (describe_number(value, digits) for value in (lower, upper, sigma))
     if error != "0":
         return f"= {low} ± {error}"
     if lower is upper or (isinstance(lower, float) and isinstance(upper, float) and lower == upper):

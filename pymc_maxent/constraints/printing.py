@@ -22,14 +22,14 @@ PREFIX = {"neg": "-", "invert": "~"}
 UNSEEN = {"dimshuffle", "cast", "viewop", "identity", "specifyshape", "tensorfromxtensor"}
 
 
-def describe_number(value: Any) -> str:
-    """A scalar in at most ten digits, a tensor by its name, and any other array as [...]."""
+def describe_number(value: Any, digits: int = 10) -> str:
+    """A scalar in a few digits, a tensor by its name, and any other array as [...]."""
     if isinstance(value, Variable):
         return describe(value)
     if isinstance(value, Mapping) or np.ndim(value) > 0:
         return "[...]"
     number = np.asarray(value).item()
-    return f"{number:.10g}" if isinstance(number, float) else str(number)
+    return f"{number:.{digits}g}" if isinstance(number, float) else str(number)
 
 
 def describe(variable: Any, depth: int = MAX_DEPTH, binding: int = 0) -> str:

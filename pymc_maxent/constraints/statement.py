@@ -19,7 +19,7 @@ SMALLEST_FEATURE = 1e-150
 type Shape = tuple[int, ...]
 
 
-class Block(NamedTuple):
+class Place(NamedTuple):
     """One constraint's place among the features and in the nuisance θ."""
 
     kind: Kind
@@ -48,13 +48,13 @@ class Statement:
     sigma: Array
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[Place]:
         blocks, row, entry = [], 0, 0
         for constraint, shapes in zip(self.constraints, self.argument_shapes, strict=True):
             kind, shape = constraint.statistic.kind, np.broadcast_shapes(*shapes)
             size = prod(shape)
             count = 0 if kind is MEAN else size * len(kind.entries)
-            blocks.append(Block(kind, shape, slice(row, row + size), slice(entry, entry + count)))
+            blocks.append(Place(kind, shape, slice(row, row + size), slice(entry, entry + count)))
             row, entry = row + size, entry + count
         return blocks
 
@@ -87,7 +87,7 @@ class Statement:
     def nuisance_of(self, indices: Sequence[int]) -> np.ndarray:
         return np.r_[tuple(self.blocks[i].nuisance for i in indices)]
 
-    def arguments(self, values: Array) -> Iterator[tuple[Block, list[Array]]]:
+    def arguments(self, values: Array) -> Iterator[tuple[Place, list[Array]]]:
         """Each constraint's arguments, cut out of `values`."""
         start = 0
         for block, shapes in zip(self.blocks, self.argument_shapes, strict=True):
@@ -116,22 +116,22 @@ class Statement:
             features.append(block.kind.feature(entries, *constraint.statistic.tensors))
         return features
 
-    def pin(self, values: Array, weights: Array, previous: Array | None = None) -> Array:
+    def plug_in(self, values: Array, weights: Array, previous: Array | None = None) -> Array:
         """θ under some weights, and below it each entry's natural unit."""
-        pinned = np.empty((2, self.blocks[-1].nuisance.stop))
+        implied = np.empty((2, self.blocks[-1].nuisance.stop))
         for block, arguments in self.arguments(values):
             if block.kind is not MEAN:
                 with np.errstate(all="ignore"):
                     last = None if previous is None else block.entries(previous)
-                    entries = block.kind.pin(weights, last, *arguments)
-                for row, column in zip(pinned, zip(*entries, strict=True), strict=True):
+                    entries = block.kind.plug_in(weights, last, *arguments)
+                for row, column in zip(implied, zip(*entries, strict=True), strict=True):
                     for place, entry in zip(block.entries(row), column, strict=True):
                         place[:] = entry
-        return pinned
+        return implied
 
     def statistics(self, values: Array, weights: Array) -> Array:
         """The value of each constrained statistic under some weights."""
-        theta = self.pin(values, weights)[0]
+        theta = self.plug_in(values, weights)[0]
         parts = (
             arguments[0] @ weights if block.kind is MEAN else block.entries(theta)[0]
             for block, arguments in self.arguments(values)

@@ -13,17 +13,17 @@ from pymc import Model
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors
 
-from pymc_maxent.diagnostics.closed_form import closed_form_table
-from pymc_maxent.diagnostics.density import UnusableDrawsError, density_at
+from pymc_maxent.diagnostics.against_closed_form import closed_form_table
+from pymc_maxent.diagnostics.density_at_draws import UnusableDrawsError, density_of_group
 from pymc_maxent.diagnostics.features import features_of
+from pymc_maxent.diagnostics.log_prior import prior_potential_names
 from pymc_maxent.diagnostics.means import MAX_R_HAT, MIN_ESS, means_table
-from pymc_maxent.diagnostics.storage import prior_potential_names
-from pymc_maxent.measures.davis import DensityAtDraws, identity_table
-from pymc_maxent.measures.precision import r_hat
-from pymc_maxent.solvers.solution import TABLE_STYLE
+from pymc_maxent.results.precision import r_hat
+from pymc_maxent.results.solution import TABLE_STYLE
+from pymc_maxent.sampling.davis import DensityAtDraws, identity_table
 
 if TYPE_CHECKING:
-    from pymc_maxent.diagnostics.record import Record
+    from pymc_maxent.results.record import Record
 
 # How often each kind of test may fail correct draws, whatever the number of its rows.
 MEANS_RATE, DENSITY_RATE, CLOSED_FORM_RATE = 0.005, 0.002, 0.001
@@ -204,7 +204,7 @@ def _density(record: Record, group: xr.DataTree) -> DensityAtDraws:
     else:
         names = prior_potential_names(record)
         terms = [*model.free_RVs, *(p for p in model.potentials if p.name in names)]
-    return density_at(model, terms, record.features, group)
+    return density_of_group(model, terms, record.features, group)
 
 
 def _changed_data(model: Model, idata: xr.DataTree, group: str) -> str | None:

@@ -8,7 +8,7 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_maxent.constraints.statement import stack_rows
 from pymc_maxent.graph.batching import BatchFunction
-from pymc_maxent.measures.stored import as_rows
+from pymc_maxent.model.stored_draws import as_rows
 from pymc_maxent.solvers.dual import Array
 
 

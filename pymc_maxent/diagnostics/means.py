@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from pymc_maxent.measures.precision import critical_z, effective_size, r_hat
+from pymc_maxent.results.precision import critical_z, mean_ess, r_hat
+from pymc_maxent.results.solution import Solution
 from pymc_maxent.solvers.dual import Array
-from pymc_maxent.solvers.solution import Solution
 
 MAX_R_HAT = 1.1
 MIN_ESS = 30
@@ -19,7 +19,7 @@ def means_table(solution: Solution, f: Array, false_alarm_rate: float) -> pd.Dat
     """
     with np.errstate(invalid="ignore"):
         achieved, sd = f.mean(axis=(1, 2)), f.std(axis=(1, 2))
-        ess, agreement = effective_size(f), r_hat(f)
+        ess, agreement = mean_ess(f), r_hat(f)
         rounding = 1e-6 * solution.sd + 1e-12 * np.abs(solution.after) + np.finfo(float).tiny
         # Draws that miss a rare event, or a tail, show too small a spread of their own.
         spread = np.maximum(sd, solution.sd)

@@ -17,17 +17,18 @@ from pytensor.tensor.random.type import RandomType
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.printing import describe
-from pymc_maxent.diagnostics.density import density_at, element_name
+from pymc_maxent.diagnostics.density_at_draws import density_of_group
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.graph.threads import one_at_a_time
-from pymc_maxent.measures.davis import steps
-from pymc_maxent.measures.precision import effective_size
-from pymc_maxent.solvers.dual import Array
-from pymc_maxent.solvers.solution import TABLE_STYLE
+from pymc_maxent.model.flat_density import element_name
+from pymc_maxent.results.precision import mean_ess
+from pymc_maxent.results.solution import TABLE_STYLE
+from pymc_maxent.sampling.davis import steps
+from pymc_maxent.solvers.dual import Array, Targets
+from pymc_maxent.solvers.newton import CONVERGED, minimise
 
 MIN_DRAWS = 40
-MAX_ITERATIONS = 100
 COLLINEAR = 1e-10  # an eigenvalue of the correlation matrix of the features' changes
 
 
@@ -125,7 +126,7 @@ def estimate_multipliers(
         for name, shape in zip(names, shapes_of(tensors), strict=True)
         for index in np.ndindex(shape)
     ]
-    density = density_at(
+    density = density_of_group(
         model, _terms(model, found[0], potentials or {}), tensors, idata.children[found[0]]
     )
     if len(density.u) < (needed := max(MIN_DRAWS, 4 * len(labels))):
@@ -140,7 +141,7 @@ def estimate_multipliers(
     chance = scipy.special.expit(d_log_p - lam @ d_f)
     flow = np.einsum("kn,kjn->jn", chance, d_f)
     influence = whitener.T @ np.linalg.solve(_gram(chance * (1 - chance), d_f), flow)
-    ess = effective_size(influence.reshape(len(lam), density.chains, -1))
+    ess = mean_ess(influence.reshape(len(lam), density.chains, -1))
     # The largest term stands in for larger ones that were not drawn.
     se = np.sqrt((influence**2).sum(axis=1) * influence.shape[1] / ess + (influence**2).max(axis=1))
     return MultiplierEstimate(labels, lam @ whitener, se)
@@ -213,27 +214,22 @@ def _gram(weights: Array, d_f: Array) -> Array:
 def _solve(d_log_p: Array, d_f: Array, labels: Sequence[str]) -> Array:
     """The root of ⟨Δf · σ(Δlog p0 − λ·Δf)⟩, as the minimum of a convex function."""
 
-    def loss(lam: Array) -> float:
-        return np.logaddexp(0, d_log_p - lam @ d_f).sum()
+    def loss(_: None, lam: Array) -> tuple[float, Array]:
+        odds = d_log_p - lam @ d_f
+        return np.logaddexp(0, odds).sum(), scipy.special.expit(odds)
+
+    def derivatives(_: None, chance: Array) -> tuple[Array, Array]:
+        return np.einsum("kn,kjn->j", chance, d_f), _gram(chance * (1 - chance), d_f)
 
     # Least squares on Δlog p = 0 starts near the root, however far the tilt has moved the draws.
-    finite = np.isfinite(d_log_p)
+    finite, zeros = np.isfinite(d_log_p), np.zeros(d_f.shape[1])
     pull = np.einsum("kn,kjn->j", np.where(finite, d_log_p, 0), d_f)
-    lam = min(np.zeros(len(pull)), np.linalg.solve(_gram(finite, d_f), pull), key=loss)
-    for _ in range(MAX_ITERATIONS):
-        chance = scipy.special.expit(d_log_p - lam @ d_f)
-        flow = np.einsum("kn,kjn->j", chance, d_f)
-        step = np.linalg.lstsq(_gram(chance * (1 - chance), d_f), flow)[0]
-        # The loss is a sum over draws, so this decrement is in squared standard errors.
-        if flow @ step < 1e-8:
-            # Where there is no root the flow dies away too, but the steps do not.
-            if np.abs(step @ d_f)[chance > 0].max(initial=0) < 0.5:
-                return lam + step
-            break
-        value = loss(lam)
-        while loss(lam + step) > value + 1e-9:
-            step /= 2
-        lam = lam + step
+    start = min(
+        zeros, np.linalg.solve(_gram(finite, d_f), pull), key=lambda lam: loss(None, lam)[0]
+    )
+    end = minimise(loss, derivatives, None, Targets(zeros, zeros, zeros, zeros), start, -np.inf)
+    if end.status == CONVERGED:
+        return end.lam
     raise ConvergenceError(
         f"The draws put no bound on the multipliers of {', '.join(labels[:6])}, as when they all "
         "lie on one side of an event. Take more draws, or leave that feature out."

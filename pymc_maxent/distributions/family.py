@@ -13,23 +13,23 @@ from pytensor.graph import Variable, ancestors, vectorize_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.constraints.statement import Statement
-from pymc_maxent.distributions import quick
-from pymc_maxent.distributions.edges import fixed_edges, moves, moving_edges
-from pymc_maxent.distributions.table import Table
+from pymc_maxent.distributions import trapezoid
+from pymc_maxent.distributions.cdf_table import CdfTable
+from pymc_maxent.distributions.moving_edges import fixed_edges, moves, moving_edges
 from pymc_maxent.errors import ConvergenceError, MaxEntError
 from pymc_maxent.graph.basic import substitute
 from pymc_maxent.graph.batching.vectorize import Vectorized
 from pymc_maxent.graph.identity import Identity, parts_of
 from pymc_maxent.graph.smoothness import JUMPS, switches_of
 from pymc_maxent.graph.threads import EVALUATING
-from pymc_maxent.quadrature.line import Line
-from pymc_maxent.quadrature.solving import Exact, solve_line, tilt_line
-from pymc_maxent.quadrature.survey import Survey
+from pymc_maxent.routes.exact.line import Line
+from pymc_maxent.routes.exact.survey import Survey
+from pymc_maxent.routes.exact.windows import Exact, solve_line, tilt_line
 from pymc_maxent.solvers.dual import Array
 
 
 @dataclass(eq=False)
-class Family:
+class TiltedFamily:
     """p0(x) · exp(−λ·f(x)) / Z, where p0, f and λ or its targets may depend on `parameters`.
 
     Its arguments, packed, are the parameters that p0 and f use, then the `goal`.
@@ -107,9 +107,9 @@ class Family:
         """The solve at the example, which is the only one if there are no parameters."""
         return self.solve(np.asarray(self.example))
 
-    def table(self, packed: Array) -> Table:
+    def table(self, packed: Array) -> CdfTable:
         solved = self._solved(np.asarray(packed, dtype=float).tobytes())
-        solved[1] = solved[1] or Table(solved[0])
+        solved[1] = solved[1] or CdfTable(solved[0])
         return solved[1]
 
     @cached_property
@@ -144,14 +144,14 @@ class Family:
             return out
         out[:, 0] = np.append(exact.lam, exact.integral.log_z)
         kept, sides = exact.integral.weights > 1e-20, np.empty(2 * len(jumps))
-        quick.beside(jumps, sides)
+        trapezoid.beside(jumps, sides)
         theta, goal, panels = packed[: self.width], packed[self.width :], exact.panels
         with EVALUATING, np.errstate(all="ignore"):
             rows = np.hstack(
                 [np.moveaxis(panels.cells.rows, 1, 0)[:, kept], panels.line.evaluate(sides)[0]]
             )
             x, weights = np.append(panels.cells.x[kept], sides), exact.integral.weights[kept]
-            points, cotangents, direct = quick.sensitivities(
+            points, cotangents, direct = trapezoid.sensitivities(
                 x, rows, weights, jumps, goal, out[:, 0].copy(), exact.whitener
             )
             for row, cotangent in zip(out, cotangents, strict=True) if self.width else ():
@@ -186,7 +186,7 @@ class Family:
         return jumps, others + [pt.constant(edge, dtype="float64") for edge in fixed]
 
     def start(self, edges: Array) -> Array:
-        """The first λ, and what `quick.begin` takes, from the example and the edges there."""
+        """The first λ, and what `trapezoid.begin` takes, from the example and the edges there."""
         frames, lam = np.tile([0.0, 2.0], (len(edges) + 1, 1)), np.zeros(len(self.features))
         bounds = np.array([-np.inf, np.inf])
         if self.example is not None:
@@ -215,7 +215,7 @@ class Family:
                     frame[:] = marks[1], max(1.1 * (marks[2] - marks[0]), 1e-300)
         return np.concatenate([lam, bounds, [self.line.is_discrete], frames.ravel()])
 
-    def one_tail(self, upper: bool) -> "Family":
+    def one_tail(self, upper: bool) -> "TiltedFamily":
         """The family with λ given, cut off at a value: its log Z is a log tail probability.
 
         λ's entries and the value are its last parameters.
@@ -224,7 +224,9 @@ class Family:
         inside = self.x > value if upper else self.x <= value
         log_prior = pt.where(inside, self.log_prior, -np.inf)
         parameters = [*self.parameters, *lam, value]
-        tail = Family(self.x, parameters, log_prior, self.features, lam, self.statement, False)
+        tail = TiltedFamily(
+            self.x, parameters, log_prior, self.features, lam, self.statement, False
+        )
         if self.example is not None:
             middle = self.table(self.example).quantile(np.array([0.3]))
             parts = (self.example[: self.width], middle, self.fixed.lam)
@@ -240,12 +242,12 @@ class Family:
 
 
 @parts_of.register
-def _(family: Family) -> list:
+def _(family: TiltedFamily) -> list:
     return [family.x, family.parameters, family.log_prior, family.features, family.goal]
 
 
 def _freed(x: Array, low: float, high: float) -> Array:
-    """The inverse of `quick.to_x`."""
+    """The inverse of `trapezoid.to_x`."""
     if np.isinf(low):
         return x if np.isinf(high) else np.log(high - x)
     return np.log(x - low) - (0 if np.isinf(high) else np.log(high - x))

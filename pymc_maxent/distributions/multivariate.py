@@ -10,12 +10,12 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_maxent.closed_forms.analytic import Affine, analytic, recognise
 from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.statistics import E
 from pymc_maxent.errors import NotNormalizableError
 from pymc_maxent.graph.basic import as_tensor, evaluate, is_constant, shapes_of, substitute
-from pymc_maxent.measures.standalone import Standalone, trace
+from pymc_maxent.model.standalone import Standalone, trace
+from pymc_maxent.routes.exact.analytic import Affine, analytic, recognise
 
 UNSUPPORTED = (
     "A multivariate prior must be MvNormal or Dirichlet, with fixed statistics that are linear in "

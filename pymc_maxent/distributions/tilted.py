@@ -30,7 +30,7 @@ from pymc_maxent.constraints.lowering import (
 from pymc_maxent.constraints.printing import describe
 from pymc_maxent.constraints.stated import as_expectation
 from pymc_maxent.constraints.statistics import E
-from pymc_maxent.distributions.family import Family
+from pymc_maxent.distributions.family import TiltedFamily
 from pymc_maxent.distributions.multivariate import maxent_multivariate, tilted_multivariate
 from pymc_maxent.distributions.template import Lifter
 from pymc_maxent.distributions.variable import Recipe, TiltedRV, make_variable
@@ -39,8 +39,8 @@ from pymc_maxent.graph.basic import as_tensor, evaluate, is_constant, shapes_of,
 from pymc_maxent.graph.internals import distribution_name
 from pymc_maxent.graph.parameters import map_parameters
 from pymc_maxent.graph.threads import one_at_a_time
-from pymc_maxent.measures.standalone import require_distribution, require_fixed_parameters, trace
-from pymc_maxent.quadrature.solve import is_normalised, solve
+from pymc_maxent.model.standalone import require_distribution, require_fixed_parameters, trace
+from pymc_maxent.routes.exact.quadrature import is_normalised, solve
 
 type Term = tuple[str, TensorVariable, Sequence[Any]]  # a label, a feature, and its goals
 
@@ -301,7 +301,9 @@ def _build(
     if set(inputs).isdisjoint(ancestors([core])):
         require_fixed_parameters(core)
     log_prior = logp(core, lifter.x, warn_rvs=False)
-    family = Family(lifter.x, inputs, log_prior, features, goal, statement, is_normalised(core))
+    family = TiltedFamily(
+        lifter.x, inputs, log_prior, features, goal, statement, is_normalised(core)
+    )
     family.example = _example(family, values)
 
     shown = [describe(p) for p in core.owner.inputs[2:] if getattr(p, "ndim", 1) == 0]
@@ -312,7 +314,7 @@ def _build(
     return make_variable(Recipe(family, core, title, text), values, size)
 
 
-def _example(family: Family, values: list[Variable]) -> np.ndarray | None:
+def _example(family: TiltedFamily, values: list[Variable]) -> np.ndarray | None:
     """Packed arguments that have a solution. All fixed ones must; random ones are tried."""
     (packed,) = family.bind([family.packed], values)
     is_random = bool(rvs_in_graph([packed]))

@@ -16,8 +16,8 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pymc_maxent.distributions.family import Family
-from pymc_maxent.distributions.ops import Normalise, Tabulate
+from pymc_maxent.distributions.family import TiltedFamily
+from pymc_maxent.distributions.tilted_ops import Normalise, Tabulate
 from pymc_maxent.errors import MaxEntError
 from pymc_maxent.graph.basic import evaluate, is_constant, substitute
 from pymc_maxent.graph.internals import (
@@ -39,7 +39,9 @@ NO_SOLUTION = CheckAndRaise(MaxEntError, "A tilted variable has no solution at t
 class Recipe:
     """The graphs of one tilted distribution, in terms of its family's inputs."""
 
-    def __init__(self, family: Family, prior: TensorVariable, title: str, detail: str) -> None:
+    def __init__(
+        self, family: TiltedFamily, prior: TensorVariable, title: str, detail: str
+    ) -> None:
         self.family, self.prior, self.title, self.detail = family, prior, title, detail
 
     @cached_property
@@ -68,7 +70,7 @@ class Recipe:
         return pt.where(inside, family.log_prior + log_tilt - self.answer[-1], -np.inf)
 
     @cached_property
-    def tails(self) -> list[Family]:
+    def tails(self) -> list[TiltedFamily]:
         return [self.family.one_tail(upper) for upper in (False, True)]
 
     def tabulate(self, job: Any, value: TensorVariable, parameters: Sequence[Variable]) -> Variable:
@@ -103,7 +105,7 @@ class Recipe:
         return _with_slope(x, u - pt.exp(self.log_tail(False, x, parameters)), slope)
 
 
-def _answer(family: Family) -> TensorVariable:
+def _answer(family: TiltedFamily) -> TensorVariable:
     if not family.parameters:
         exact = family.fixed
         return pt.constant(np.append(exact.lam, exact.integral.log_z), dtype="float64")

@@ -1,9 +1,11 @@
-"""Every private interface of PyMC and PyTensor that the package relies on."""
+"""Every private interface of PyMC, PyTensor and nutpie that the package relies on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any
 
+import numpy as np
 from pymc import Model, modelcontext
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.mixture import _BaseMixtureRV as MixtureOp
@@ -74,3 +76,42 @@ def extend_log_prior(extend: Callable[[Dataset, Model, DataTree], Dataset]) -> N
         return result
 
     log_density.compute_log_density = compute_log_density
+
+
+def uses_data(compiled: Any, name: str) -> bool:
+    """Whether a model that nutpie compiled holds some shared variable."""
+    return any(variable.name == name for variable in compiled.shared_var_keys)
+
+
+def starting_at(compiled: Any, position: np.ndarray) -> Any:
+    return replace(compiled, initial_point_func=lambda _: position)
+
+
+def nutpie_model_of(density: Callable[[np.ndarray], tuple], start: np.ndarray) -> Any:
+    """A model of one vector, z, from a function that gives its log density and gradient."""
+    from nutpie.compiled_pyfunc import from_pyfunc
+
+    return from_pyfunc(
+        len(start),
+        lambda: density,
+        lambda *_: lambda z: {"z": np.array(z)},
+        [np.dtype("float64")],
+        [start.shape],
+        ["z"],
+        make_initial_point_fn=lambda _: start,
+    )
+
+
+def nutpie_columns(trace: Any) -> Callable[[str], np.ndarray]:
+    """A reader of one chain's raw trace: its draws and its statistics, tuning included."""
+    import pyarrow
+
+    tables = [pyarrow.record_batch(chains[0]) for chains in trace.get_arrow_trace()]
+
+    def column(name: str) -> np.ndarray:
+        array = next(table[name] for table in tables if name in table.schema.names)
+        if hasattr(array, "flatten"):
+            return array.flatten().to_numpy(zero_copy_only=False).reshape(len(array), -1)
+        return array.to_numpy(zero_copy_only=False)
+
+    return column

@@ -62,3 +62,9 @@ optdb.register(
     "fast_run",
     position=-0.6,
 )
+
+
+class MarksTilt(Op):
+    """Marks a Potential as a tilt, and remembers what the model's other Potentials are."""
+
+    roles: tuple[tuple[str, Any], ...]

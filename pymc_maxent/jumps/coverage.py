@@ -14,11 +14,11 @@ from pymc_maxent.graph.basic import is_float, moved_by, operation_name, value_in
 from pymc_maxent.graph.inversion import directions
 from pymc_maxent.graph.ranges import REARRANGEMENTS
 from pymc_maxent.graph.smoothness import SUMS, poles_of
-from pymc_maxent.jumps.edges import PlainTilts
+from pymc_maxent.jumps.crossings import TiltGraph
 from pymc_maxent.jumps.steps import Step
 
 
-def has_one_jump(tilts: PlainTilts, step: Step) -> bool:
+def has_one_jump(tilts: TiltGraph, step: Step) -> bool:
     """Whether the tilt changes by the same amount all along each edge, and has no other edge."""
     sources = list(tilts.inputs.values())
     if step.gap is None or step.is_pole or poles_of(step.gap, sources, tilts.ranges):
@@ -32,7 +32,7 @@ def has_one_jump(tilts: PlainTilts, step: Step) -> bool:
     return all(_is_function_of(term, known, moving) for term in terms)
 
 
-def keeps_direction(tilts: PlainTilts, gap: Variable, along: Variable, rest: Variable) -> bool:
+def keeps_direction(tilts: TiltGraph, gap: Variable, along: Variable, rest: Variable) -> bool:
     """Whether the event stays on one side of each threshold, as a·b > 1 does not when a < 0.
 
     `gap` is in terms of the coordinate `along` the pivot, the `rest` of it, and other variables.

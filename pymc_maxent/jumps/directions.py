@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_maxent.jumps.cloud import spread
-from pymc_maxent.jumps.lines import Elements, Predictors
+from pymc_maxent.jumps.along_lines import Elements, Predictors
+from pymc_maxent.jumps.pilot import spread
 
 
 def line_choices(

@@ -14,9 +14,10 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_maxent.graph.basic import evaluate, shapes_of
 from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.bisection import bisect
 from pymc_maxent.graph.inversion import Root, guarded_roots
 from pymc_maxent.graph.smoothness import inlined
-from pymc_maxent.jumps.normal import nearby_normal
+from pymc_maxent.jumps.nearby_normal import nearby_normal
 from pymc_maxent.jumps.steps import LEAST_JUMP, Step, steps_of
 from pymc_maxent.jumps.warp import Warp
 
@@ -174,11 +175,11 @@ class _Density:
         (at_grid,) = function(len(grid), grid)
         cells = np.flatnonzero((at_grid[1:] != at_grid[:-1]).any(axis=1))
         cells = cells[np.argsort(abs(SCAN[cells]))][:MAX_SCANNED]
-        low, high = grid[cells], grid[cells + 1]
-        for _ in range(50 if len(cells) else 0):
-            middle = (low + high) / 2
-            same = (function(len(cells), middle)[0] == at_grid[cells]).all(axis=1)
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        _, high = bisect(
+            lambda u: (function(len(u), u)[0] == at_grid[cells]).all(axis=1),
+            grid[cells],
+            grid[cells + 1],
+        )
         return [Root(pt.constant(np.reshape(t, (1,) * self.ndim)), pt.constant(True)) for t in high]
 
     def edges(self, thresholds: list[Root], inputs: Sequence[Variable]) -> list[Edge]:

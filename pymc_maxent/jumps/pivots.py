@@ -18,12 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_maxent.graph.basic import substitute
 from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.graph.inversion import Root, guarded_roots
-from pymc_maxent.jumps.cloud import Cloud, Rows, spread
-from pymc_maxent.jumps.coverage import has_one_jump, keeps_direction
-from pymc_maxent.jumps.directions import line_choices, regress
-from pymc_maxent.jumps.edges import MAX_ELEMENTS, Crossings, PlainTilts
-from pymc_maxent.jumps.elementwise import Unchanged
-from pymc_maxent.jumps.lines import (
+from pymc_maxent.jumps.along_lines import (
     Elements,
     GivenParents,
     JumpsAlongLines,
@@ -31,6 +26,11 @@ from pymc_maxent.jumps.lines import (
     Predictors,
     Thresholds,
 )
+from pymc_maxent.jumps.coverage import has_one_jump, keeps_direction
+from pymc_maxent.jumps.crossings import MAX_ELEMENTS, Crossings, TiltGraph
+from pymc_maxent.jumps.directions import line_choices, regress
+from pymc_maxent.jumps.elementwise import Unchanged
+from pymc_maxent.jumps.pilot import Pilot, Rows, spread
 from pymc_maxent.jumps.warp import Warp
 
 MAX_SIZE = 5000  # elements of a pivot
@@ -54,17 +54,17 @@ class Planner:
     def __init__(
         self,
         model: pm.Model,
-        tilts: PlainTilts,
-        cloud: Cloud,
+        tilts: TiltGraph,
+        pilot: Pilot,
         crossings: Crossings,
         tilt_names: Sequence[str],
     ) -> None:
-        self.model, self.tilts, self.cloud, self.crossings = model, tilts, cloud, crossings
+        self.model, self.tilts, self.pilot, self.crossings = model, tilts, pilot, crossings
         self.tilt_names = tilt_names
         steps = [i for i in crossings.live_steps if tilts.steps[i].gap is not None]
         gaps = [tilts.steps[i].gap for i in steps]
         self.shapes = dict(
-            zip(steps, tilts.function(gaps, cloud).shapes if gaps else [], strict=True)
+            zip(steps, tilts.function(gaps, pilot).shapes if gaps else [], strict=True)
         )
         keys = [(i, j) for i, shape in self.shapes.items() for j in range(prod(shape))]
         self.step, self.element = np.array(keys, dtype=int).reshape(-1, 2).T
@@ -75,7 +75,7 @@ class Planner:
         self._is_plain = np.isin(
             self.step, [i for i in steps if has_one_jump(tilts, tilts.steps[i])]
         )
-        self.tilt = tilts.function([tilts.total], cloud)
+        self.tilt = tilts.function([tilts.total], pilot)
 
     @property
     def _is_open(self) -> np.ndarray:
@@ -111,10 +111,10 @@ class Planner:
     def _slopes(self) -> dict[int, np.ndarray]:
         """Each gap's slope in each variable at two points, in that variable's own spread."""
         gaps = pt.concatenate([pt.flatten(self.tilts.steps[i].gap) for i in self.shapes])
-        function, slopes = self.tilts.function([gaps], self.cloud), {}
-        centres = self.cloud.inflated(0.3, 2)
+        function, slopes = self.tilts.function([gaps], self.pilot), {}
+        centres = self.pilot.inflated(0.3, 2)
         used = self.tilts.variables_of([gaps])
-        for at, (rv, values) in enumerate(zip(self.cloud.variables, self.cloud.rows, strict=True)):
+        for at, (rv, values) in enumerate(zip(self.pilot.variables, self.pilot.rows, strict=True)):
             n = values[0].size
             if rv not in used or values.dtype.kind != "f" or n > MAX_SIZE:
                 continue
@@ -122,11 +122,11 @@ class Planner:
             h = np.finfo(values.dtype).eps ** 0.35
             moves = np.vstack([np.zeros(n), np.diag(h * spread(values).ravel())])
             points[at] += np.tile(moves, (2, 1)).reshape(points[at].shape)
-            found = function(2 * n + 2, *self.cloud.constrain(points))[0].reshape(2, n + 1, -1)
+            found = function(2 * n + 2, *self.pilot.constrain(points))[0].reshape(2, n + 1, -1)
             slopes[at] = np.nan_to_num((found[:, 1:] - found[:, :1]) / h, posinf=0, neginf=0).mT
         self.variance = sum(((x**2).sum(axis=(0, 2)) for x in slopes.values()), np.zeros(1))
         return {
-            at: x for at, x in slopes.items() if _can_pivot(self.model, self.cloud.variables[at])
+            at: x for at, x in slopes.items() if _can_pivot(self.model, self.pilot.variables[at])
         }
 
     def _ranked(self, slopes: dict[int, np.ndarray]) -> list[int]:
@@ -139,7 +139,7 @@ class Planner:
         return sorted(scores, key=scores.__getitem__, reverse=True)
 
     def _attempt(self, at: int, events: np.ndarray, slopes: np.ndarray) -> Pivot | None:
-        rv, values = self.cloud.variables[at], self.cloud.rows[at]
+        rv, values = self.pilot.variables[at], self.pilot.rows[at]
         base = self.model.rvs_to_transforms[rv]
         best = None
         for lines, line_of in line_choices(slopes, values.reshape(len(values), -1), base):
@@ -154,13 +154,13 @@ class Planner:
     def _along(
         self, at: int, lines: Elements | Predictors, events: np.ndarray, line_of: np.ndarray
     ) -> Pivot | None:
-        rv = self.cloud.variables[at]
+        rv = self.pilot.variables[at]
         solved = self._solve(at, lines, events, line_of)
         if solved is None:
             return None
         thresholds, others, owners = solved
         measure = self._measurer(at, thresholds, others)
-        s, t, exists = measure(self.cloud.take(slice(2000)))
+        s, t, exists = measure(self.pilot.take(slice(2000)))
         jumps = self._jumps(at, lines, s, t, exists)
 
         # A warp is kept only for events whose every crossing it cancels.
@@ -199,7 +199,7 @@ class Planner:
         self, at: int, thresholds: Thresholds, scale: np.ndarray
     ) -> tuple[GivenParents, np.ndarray, np.ndarray] | None:
         """A normal that follows the variable's parents, if that is narrower than `scale`."""
-        rv, lines = self.cloud.variables[at], thresholds.lines
+        rv, lines = self.pilot.variables[at], thresholds.lines
         op, has_parents = (
             rv.owner.op,
             not set(ancestors(rv.owner.inputs)).isdisjoint(self.tilts.inputs),
@@ -209,7 +209,7 @@ class Planner:
             return None
         parents, u = GivenParents(op, thresholds.base, lines), thresholds.u.type()
         outputs = [lines.read(u), *parents.at(u, rv.owner.inputs)]
-        s, centre, unit = self._function(at, u, outputs)(self.cloud.take(slice(2000)))
+        s, centre, unit = self._function(at, u, outputs)(self.pilot.take(slice(2000)))
         r = (s - centre) / unit
         gain = np.mean(np.log(scale / (unit * r.std(axis=0))))
         return (parents, r.mean(axis=0), r.std(axis=0)) if gain > 0.02 else None
@@ -218,7 +218,7 @@ class Planner:
         self, at: int, lines: Elements | Predictors, events: np.ndarray, line_of: np.ndarray
     ) -> tuple[Thresholds, list[Variable], np.ndarray] | None:
         """The thresholds, the other variables in them, and the event that each belongs to."""
-        rv, shape = self.cloud.variables[at], self.cloud.rows[at].shape[1:]
+        rv, shape = self.pilot.variables[at], self.pilot.rows[at].shape[1:]
         base, count = self.model.rvs_to_transforms[rv] or Unchanged(), line_of.max() + 1
         u, s = pt.tensor(dtype=rv.dtype, shape=shape), pt.dscalar()
         if isinstance(lines, Elements):
@@ -259,17 +259,17 @@ class Planner:
         self, at: int, thresholds: Thresholds, others: list[Variable]
     ) -> Callable[[Rows], Rows]:
         """A function of points: their coordinates, their thresholds, and which of those exist."""
-        rv, u = self.cloud.variables[at], thresholds.u.type()
+        rv, u = self.pilot.variables[at], thresholds.u.type()
         rows = thresholds.at(u, rv.owner.inputs, others)
         outputs = [thresholds.lines.read(u), *map(pt.stack, zip(*rows, strict=True))]
         return self._function(at, u, outputs)
 
     def _function(self, at: int, u: Variable, outputs: list[Variable]) -> Callable[[Rows], Rows]:
         """Graphs of the model's variables, and of the pivot's unconstrained value `u`."""
-        example = self.cloud.take(slice(2))
-        inputs = dict(zip(self.cloud.variables, self.cloud.constrain(example), strict=True))
+        example = self.pilot.take(slice(2))
+        inputs = dict(zip(self.pilot.variables, self.pilot.constrain(example), strict=True))
         function = BatchFunction(outputs, {u: example[at], **inputs})
-        return lambda points: function(len(points[0]), points[at], *self.cloud.constrain(points))
+        return lambda points: function(len(points[0]), points[at], *self.pilot.constrain(points))
 
     def _jumps(
         self,
@@ -280,23 +280,23 @@ class Planner:
         exists: np.ndarray,
     ) -> np.ndarray:
         """The tilt's typical rise at each threshold. Of two that coincide, the first has it."""
-        scale, shape = spread(s), self.cloud.rows[at].shape[1:]
+        scale, shape = spread(s), self.pilot.rows[at].shape[1:]
         distance = np.where(exists, abs(t - np.median(s, axis=0)) / scale, np.inf)
         count = int(np.clip(4000 // t[0].size, 2, PROBES))
         nearest = np.argsort(distance, axis=0, kind="stable")[:count]
         k, m = np.broadcast_arrays(*np.indices(t.shape[1:]), nearest)[:2]
         row, k, m = nearest.ravel(), k.ravel(), m.ravel()
-        step = np.finfo(self.cloud.rows[at].dtype).eps ** 0.6 * (scale[m] + abs(t[row, k, m]))
+        step = np.finfo(self.pilot.rows[at].dtype).eps ** 0.6 * (scale[m] + abs(t[row, k, m]))
         tilts = []
         for side in (-step, step):
-            points: Rows = self.cloud.take(row)
+            points: Rows = self.pilot.take(row)
             shift, flat = t[row, k, m] + side - s[row, m], points[at].reshape(len(row), -1).copy()
             if isinstance(lines, Elements):
                 flat[np.arange(len(row)), lines.index[m]] += shift
             else:
                 flat += shift[:, None] * lines.c[m]
             points[at] = flat.reshape(-1, *shape)
-            tilts.append(self.tilt(len(row), *self.cloud.constrain(points))[0])
+            tilts.append(self.tilt(len(row), *self.pilot.constrain(points))[0])
         with np.errstate(invalid="ignore"):
             rise = tilts[1] - tilts[0]
         is_near = (abs(t[row, :, m] - t[row, k, m][:, None]) < step[:, None]) & exists[row, :, m]

@@ -12,19 +12,19 @@ from pytensor.tensor import TensorType
 from pymc_maxent.graph.basic import substitute
 from pymc_maxent.graph.internals import replace_potential
 from pymc_maxent.graph.markers import Carry
-from pymc_maxent.jumps.cloud import Cloud, posterior_cloud, prior_cloud, spread
-from pymc_maxent.jumps.edges import PlainTilts, find_crossings
+from pymc_maxent.jumps.along_lines import JumpsAlongLines
+from pymc_maxent.jumps.crossings import TiltGraph, find_crossings
 from pymc_maxent.jumps.elementwise import ElementwiseJumps, Unchanged
-from pymc_maxent.jumps.lines import JumpsAlongLines
-from pymc_maxent.jumps.ops import Steer, carrier
+from pymc_maxent.jumps.guides import Smoothing, smooth_the_rest
+from pymc_maxent.jumps.pilot import Pilot, posterior_pilot, prior_pilot, spread
 from pymc_maxent.jumps.pivots import Pivot, Planner
-from pymc_maxent.jumps.smoothing import Smoothing, smooth_the_rest
+from pymc_maxent.jumps.steer import Steer, carrier
 from pymc_maxent.jumps.steps import steps_of
 from pymc_maxent.jumps.warp import Warp
 
 # How far the density without jumps may rise above the true one, which keeps it proper.
 MAX_EXCESS = 30.0
-# Jumps of this size cost NUTS under a tenth of its acceptance rate.
+# Discontinuities of this size cost NUTS under a tenth of its acceptance rate.
 CROSSABLE = 0.5
 
 
@@ -39,18 +39,18 @@ def soften_jumps(model: pm.Model, tilt_name: str, rng: np.random.Generator) -> N
         return
     # Events of an earlier update may share a pivot with these, so all are planned afresh.
     names = list(dict.fromkeys([*_restore(model), model[tilt_name].name]))
-    cloud = prior_cloud(model, [model[name] for name in names], rng)
-    tilts = PlainTilts.of([model[name] for name in names], cloud.variables)
-    live = find_crossings(tilts, cloud, rng).live_steps if tilts.steps else []
+    pilot = prior_pilot(model, [model[name] for name in names], rng)
+    tilts = TiltGraph.of([model[name] for name in names], pilot.variables)
+    live = find_crossings(tilts, pilot, rng).live_steps if tilts.steps else []
     if not live:
         return
 
-    cloud = _cloud_without_jumps(model, names, tilts, live, cloud, rng)
-    crossings = find_crossings(tilts, cloud, rng)
-    planner = Planner(model, tilts, cloud, crossings, names)
+    pilot = _pilot_without_jumps(model, names, tilts, live, pilot, rng)
+    crossings = find_crossings(tilts, pilot, rng)
+    planner = Planner(model, tilts, pilot, crossings, names)
     for pivot in planner.pivots():
         _install(model, pivot)
-    rest = smooth_the_rest(tilts, planner.left(), cloud, crossings)
+    rest = smooth_the_rest(tilts, planner.left(), pilot, crossings)
     if rest.steps:
         _steer(model, names, tilts, rest)
 
@@ -74,8 +74,8 @@ def fit_to_data(model: pm.Model, rng: np.random.Generator) -> None:
         u = transform.base.forward(rv, *rv.owner.inputs)
         undone += [-jump * (u > threshold) for threshold, jump in transform.fixed_edges]
     potentials = [*model.potentials, *undone]
-    cloud = posterior_cloud(model, prior_cloud(model, undone, rng), potentials, rng)
-    for rv, rows in zip(cloud.variables, cloud.rows, strict=True):
+    pilot = posterior_pilot(model, prior_pilot(model, undone, rng), potentials, rng)
+    for rv, rows in zip(pilot.variables, pilot.rows, strict=True):
         if rv not in transforms:
             continue
         transform = transforms[rv]
@@ -91,7 +91,7 @@ def _always(warp: Warp, *_: Variable) -> Warp:
     return warp
 
 
-def _steer(model: pm.Model, names: Sequence[str], tilts: PlainTilts, rest: Smoothing) -> None:
+def _steer(model: pm.Model, names: Sequence[str], tilts: TiltGraph, rest: Smoothing) -> None:
     """Keep NUTS only where it can cross the jumps. Elsewhere its step size would collapse."""
     rough = []
     if rest.guides is None or rest.size > CROSSABLE:
@@ -104,20 +104,20 @@ def _steer(model: pm.Model, names: Sequence[str], tilts: PlainTilts, rest: Smoot
         replace_potential(model, name, Steer()(tilt, guide.astype(tilt.dtype), *rough))
 
 
-def _cloud_without_jumps(
+def _pilot_without_jumps(
     model: pm.Model,
     names: Sequence[str],
-    tilts: PlainTilts,
+    tilts: TiltGraph,
     live: Sequence[int],
-    prior: Cloud,
+    prior: Pilot,
     rng: np.random.Generator,
-) -> Cloud:
+) -> Pilot:
     outputs = [tilts.steps[i].node.outputs[0] for i in live]
     off = {x: x.type.filter_variable(pt.zeros_like(pt.as_tensor(x))) for x in outputs}
     (level,) = substitute([tilts.total], off)
     potentials = [_unsteered(p) for p in model.potentials if p.name not in names]
     potentials += tilts.in_model([pt.minimum(level, tilts.total + MAX_EXCESS)])
-    return posterior_cloud(model, prior, potentials, rng)
+    return posterior_pilot(model, prior, potentials, rng)
 
 
 def _install(model: pm.Model, pivot: Pivot) -> None:

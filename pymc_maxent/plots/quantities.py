@@ -17,10 +17,10 @@ from pymc_maxent.constraints.kinds import MEAN
 from pymc_maxent.constraints.printing import describe
 from pymc_maxent.graph.basic import evaluate, operation_name, shapes_of
 from pymc_maxent.graph.smoothness import COMPARISONS
-from pymc_maxent.plots.targets import Target, parse_target, short_target
+from pymc_maxent.plots.targets import stated
 
 if TYPE_CHECKING:
-    from pymc_maxent.diagnostics.record import Record
+    from pymc_maxent.results.record import Record
 
 MAX_UNASKED = 4  # panels for a variable that is shown only for its closed form
 
@@ -31,7 +31,8 @@ class Panel:
 
     name: str
     statements: list[str] = field(default_factory=list)
-    means: list[Target] = field(default_factory=list)
+    means: list[float] = field(default_factory=list)
+    """The bounds on its mean."""
     thresholds: list[float] = field(default_factory=list)
 
 
@@ -70,12 +71,12 @@ def quantities(record: Record, var_names: Sequence[str] | None) -> list[Quantity
             rows = range(block.rows.start, block.rows.stop)
             spread = (np.broadcast_to(x, block.shape).ravel() for x in (owners, threshold))
             for row, owner, cut in zip(rows, *spread, strict=True):
-                panel, text = quantity.panels[owner], record.solution.targets[row]
-                panel.statements.append(f"{statement.labels[row]} {short_target(text)}")
+                panel = quantity.panels[owner]
+                panel.statements.append(stated(record.solution, row))
                 if not np.isnan(cut):
                     panel.thresholds.append(float(cut))
                 elif block.kind is MEAN:
-                    panel.means.append(parse_target(text))
+                    panel.means += [statement.lower[row], statement.upper[row]]
     return found
 
 

@@ -1,18 +1,11 @@
 """The numbers that plots need from anything that was solved."""
 
-import re
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from pymc_maxent.solvers.solution import Solution
-
-
-class Target(NamedTuple):
-    lower: float
-    upper: float
-    sigma: float
+from pymc_maxent.constraints.language import describe_target
+from pymc_maxent.results.solution import Solution
 
 
 def solution_of(result: Any) -> Solution:
@@ -28,16 +21,7 @@ def solution_of(result: Any) -> Solution:
     return solution
 
 
-def parse_target(text: str) -> Target:
-    """Read back a `Solution.targets` entry, which keeps ten digits."""
-    first, *rest = map(float, re.findall(r"-?(?:inf|[\d.]+(?:e[-+]?\d+)?)", text))
-    if text.startswith("in"):
-        return Target(first, rest[0], 0.0)
-    if text.startswith("="):
-        return Target(first, first, rest[0] if rest else 0.0)
-    return Target(-np.inf, first, 0.0) if text.startswith("<") else Target(first, np.inf, 0.0)
-
-
-def short_target(text: str) -> str:
-    """The same text with four digits, for a label."""
-    return re.sub(r"[\d.]+(?:e[-+]?\d+)?", lambda found: f"{float(found[0]):.4g}", text)
+def stated(solution: Solution, row: int) -> str:
+    """One constraint, with few enough digits for a label."""
+    target = describe_target(solution.lower[row], solution.upper[row], solution.sigma[row], 4)
+    return f"{solution.labels[row]} {target}"

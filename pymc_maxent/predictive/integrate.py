@@ -17,13 +17,13 @@ from pymc_maxent.constraints.lowering import lower, tensor_axes
 from pymc_maxent.errors import ConvergenceError, NotNormalizableError
 from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.graph.batching import BatchFunction
-from pymc_maxent.jumps.cloud import prior_cloud
+from pymc_maxent.jumps.pilot import prior_pilot
 from pymc_maxent.predictive.expectation import expect, prepared
 from pymc_maxent.predictive.laws import CannotIntegrate, model_variables
 from pymc_maxent.predictive.marker import observations_in
 from pymc_maxent.predictive.moments import averaged
+from pymc_maxent.predictive.outcome_rules import LEVELS
 from pymc_maxent.predictive.pointwise import Audit
-from pymc_maxent.predictive.rules import LEVELS
 
 TOLERANCE = 3e-6  # of a rule's mean error over the prior, relative to the integral's size
 GROWTH = 1.1  # of ∫|g| from one rule to the next, which shows that it has no limit
@@ -134,11 +134,11 @@ class _Probe:
 
     def __init__(self, model: pm.Model, graphs: list[Variable]) -> None:
         # A fixed seed makes the rule, and so the model, a function of the constraint alone.
-        cloud = prior_cloud(model, graphs, np.random.default_rng(0))
+        pilot = prior_pilot(model, graphs, np.random.default_rng(0))
         self._inputs = dict(
-            zip(cloud.variables, cloud.constrain(cloud.take(slice(1000))), strict=True)
+            zip(pilot.variables, pilot.constrain(pilot.take(slice(1000))), strict=True)
         )
-        self._count = min(len(cloud), 1000)
+        self._count = min(len(pilot), 1000)
 
     def __call__(self, graphs: list[TensorVariable]) -> list[np.ndarray]:
         if not graphs:

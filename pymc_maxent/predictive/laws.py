@@ -28,8 +28,8 @@ from pymc_maxent.graph.basic import (
 )
 from pymc_maxent.graph.internals import MixtureOp, default_transform, op_logp
 from pymc_maxent.graph.parameters import map_parameters
-from pymc_maxent.measures.drawable import has_atoms
-from pymc_maxent.predictive.families import LIKELIHOODS, Likelihood
+from pymc_maxent.model.drawable import has_atoms
+from pymc_maxent.predictive.likelihoods import LIKELIHOODS, Likelihood
 
 type Pick = Callable[[TensorVariable], TensorVariable]
 """Takes the same rows from any array that broadcasts against the observation."""

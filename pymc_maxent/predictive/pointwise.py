@@ -26,7 +26,7 @@ from pymc_maxent.predictive.laws import (
     Simple,
     model_variables,
 )
-from pymc_maxent.predictive.rules import Integral, Integrand, Level, integrate
+from pymc_maxent.predictive.outcome_rules import Integrand, Level, OutcomeIntegral, integrate
 
 MAX_KINKS = 6  # each adds a piece to the rule
 
@@ -38,7 +38,7 @@ class Audit:
     """How finely to integrate, and what must be checked on draws of the parameters afterwards."""
 
     level: Level
-    integrals: list[Integral] = field(default_factory=list)
+    integrals: list[OutcomeIntegral] = field(default_factory=list)
     conditions: list[tuple[TensorVariable, str]] = field(default_factory=list)
 
 

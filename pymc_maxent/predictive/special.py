@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_maxent.graph.basic import is_constant
-from pymc_maxent.jumps.ops import Steer
+from pymc_maxent.jumps.steer import Steer
 
 STEP = 1e-5
 

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from pymc_maxent.solvers.dual import Array
-from pymc_maxent.solvers.table import Block, PerRow, Summand, Table, summed
+from pymc_maxent.solvers.rows import Block, PerRow, Summand, Table, summed
 
 FAN_IN = 8
 

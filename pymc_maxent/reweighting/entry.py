@@ -9,16 +9,16 @@ import scipy
 
 from pymc_maxent.constraints.language import Constraint, as_constraints
 from pymc_maxent.constraints.statement import Statement
+from pymc_maxent.results.solution import Solution
 from pymc_maxent.reweighting.expectations import find_tilt, prior_means
 from pymc_maxent.reweighting.inputs import Inputs, prepare, require_finite
+from pymc_maxent.reweighting.nonlinear import fit_statistics
 from pymc_maxent.reweighting.refusals import refuse_expectations
 from pymc_maxent.reweighting.result import Reweighting
-from pymc_maxent.reweighting.statistics import fit_statistics
 from pymc_maxent.reweighting.tabulate import tabulate
 from pymc_maxent.solvers.choice import solver_named
 from pymc_maxent.solvers.newton import CONVERGED
-from pymc_maxent.solvers.solution import Solution
-from pymc_maxent.solvers.table import Table
+from pymc_maxent.solvers.rows import Table
 
 
 def reweight(
@@ -72,7 +72,7 @@ def reweight(
     fit = _fit_expectations if statement.is_linear else fit_statistics
     new_weights, ess, estimates = fit(inputs, solver)
     method = f"reweighting {inputs.layout.size:,} rows"
-    solution = Solution(statement.labels, statement.target_texts, method, **estimates)
+    solution = Solution.of(statement, method, **estimates)
     return Reweighting(new_weights, inputs.layout, solution, ess)
 
 

@@ -21,13 +21,13 @@ from pymc_maxent.solvers.newton import (
 )
 from pymc_maxent.solvers.passes import Moments
 from pymc_maxent.solvers.quasi_newton import exact_newton, quasi_newton
-from pymc_maxent.solvers.table import Block, Rows, Table
+from pymc_maxent.solvers.rows import Block, Rows, Table
 
 ORTHOGONALISED_CELLS = 2**19  # up to here, a copy lets nearly collinear features be told apart
 MAX_EXACT_FEATURES = 1000
 
 
-class Tilt(NamedTuple):
+class Weighting(NamedTuple):
     """Weights, and what was measured on them. Only `status == CONVERGED` makes it an answer."""
 
     status: int
@@ -44,7 +44,7 @@ def prior_means(rows: Rows) -> tuple[float, Array]:
     return log_total, mean
 
 
-def find_tilt(problem: Problem, solver: str, log_total: float) -> Tilt:
+def find_tilt(problem: Problem, solver: str, log_total: float) -> Weighting:
     """Try the quick way, and take the careful one for whatever it leaves in doubt."""
     rows, targets = problem.rows, problem.targets
     if solver == "newton" and isinstance(rows, Table) and not problem.touches_edge:
@@ -55,7 +55,7 @@ def find_tilt(problem: Problem, solver: str, log_total: float) -> Tilt:
 
     rows, targets, limit = _onto_edges(rows, targets)
     if limit is None:
-        return Tilt(INFEASIBLE, np.zeros(rows.shape[1]))
+        return Weighting(INFEASIBLE, np.zeros(rows.shape[1]))
     tilt = _weigh(rows, targets, _minimise(rows, targets, solver), NOISY_TOLERANCE)
     return tilt._replace(lam=tilt.lam + limit)
 
@@ -73,13 +73,13 @@ def _minimise(rows: Rows, targets: Targets, solver: str) -> End:
     return descend(RULES.get(solver, RULES["cg"])(rows, targets), start, floor)
 
 
-def _weigh(rows: Rows, targets: Targets, end: End, tolerance: float) -> Tilt:
+def _weigh(rows: Rows, targets: Targets, end: End, tolerance: float) -> Weighting:
     """The weights at a solver's answer, which stands only if those very weights meet the targets.
 
     On an edge λ has no limit, but the weights do, and they can be as close to it as any answer.
     """
     if end.status not in (CONVERGED, ON_EDGE):
-        return Tilt(end.status, end.lam)
+        return Weighting(end.status, end.lam)
     summands = passes.first, passes.squares, _total, _total_of_squares
     weights, (*sums, total, squares) = rows.evaluate(partial(_weights, end), *summands)
     mean, second = (x / total for x in sums)
@@ -91,7 +91,7 @@ def _weigh(rows: Rows, targets: Targets, end: End, tolerance: float) -> Tilt:
     allowed = tolerance * np.sqrt(point.curvature) + 4 * np.sqrt(len(mean)) * targets.rounding
     is_met = np.all(np.abs(point.gradient) <= allowed)
     status = CONVERGED if is_met else ON_EDGE if end.status == ON_EDGE else STALLED
-    return Tilt(status, end.lam, moments, weights, total**2 / squares)
+    return Weighting(status, end.lam, moments, weights, total**2 / squares)
 
 
 def _weights(end: End, block: Block) -> Array:

@@ -13,8 +13,8 @@ from pymc_maxent.constraints.kinds import MEAN, difference
 from pymc_maxent.constraints.language import Constraint, Statistic
 from pymc_maxent.constraints.lowering import lower
 from pymc_maxent.constraints.statement import Statement, require_event
-from pymc_maxent.reweighting.arrays import Columns, Draws, is_lazy, read
 from pymc_maxent.reweighting.layout import Layout
+from pymc_maxent.reweighting.reading import Columns, Draws, is_lazy, read
 
 MAX_ROWS, MAX_CELLS = 500_000_000, 10_000_000_000  # in memory; Dask arrays have no limit
 MAX_CONSTRAINTS = {"newton": 5_000, "cg": 200_000, "iis": 200_000}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_maxent.reweighting.arrays import is_lazy
+from pymc_maxent.reweighting.reading import is_lazy
 from pymc_maxent.solvers.dual import Array
 
 FEWEST_VALUES = 5

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from pymc_maxent.constraints.conflicts import unattainable, wrong_total
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.errors import (
     ConvergenceError,
@@ -14,14 +15,13 @@ from pymc_maxent.errors import (
     MaxEntError,
     NotNormalizableError,
 )
-from pymc_maxent.measures.feasibility import unattainable, wrong_total
 from pymc_maxent.reweighting.expectations import find_tilt, out_of_range
 from pymc_maxent.reweighting.tabulate import Problem
 from pymc_maxent.solvers import passes
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.fit import only, smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, ON_EDGE
-from pymc_maxent.solvers.table import Block
+from pymc_maxent.solvers.rows import Block
 
 AMONG = "weighting of these rows"
 # Beyond these, finding the attainable range costs too much for a message.

@@ -54,7 +54,7 @@ def weighted_groups(
     """The names of the groups that hold the weighted draws, the one they came from first."""
     if group is None:
         present = [x for x in ("posterior", "prior") if x in groups] or list(groups)[-1:]
-        fitting = [x for x in present if layout_of(groups[x]).size == layout.size] or present
+        fitting = [x for x in present if layout_of(groups[x]).size == layout.size] or present[:1]
         is_prior = len(fitting) > 1 and _depend_on(weights, groups["prior"])
         group = "prior" if is_prior else fitting[0]
     if group not in groups:

@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_maxent.errors import ConvergenceError
+from pymc_maxent.results.monte_carlo import systematic
+from pymc_maxent.results.solution import Solution
 from pymc_maxent.reweighting.layout import CHAINS, Layout, layout_of
 from pymc_maxent.reweighting.pareto import pareto_k
 from pymc_maxent.reweighting.resampling import as_groups, take, weighted_groups
-from pymc_maxent.solvers.sampling_error import systematic
-from pymc_maxent.solvers.solution import Solution
 
 # MCMC draws have collapsed below the first size, or below the second with a heavy tail.
 FEW_DRAWS, FEW_DRAWS_IF_HEAVY, HEAVY_TAIL = 50, 400, 0.7

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from pymc_maxent.reweighting.arrays import is_lazy, joined
 from pymc_maxent.reweighting.inputs import Inputs
+from pymc_maxent.reweighting.reading import is_lazy, joined
 from pymc_maxent.solvers.dual import EPSILON, ROUNDINGS, Array, Targets
-from pymc_maxent.solvers.table import Rows, Table
+from pymc_maxent.solvers.rows import Rows, Table
 
 GLIMPSE_ROWS = 64
 SMALL_CELLS = 2**17  # a copy this small is one block's worth of memory

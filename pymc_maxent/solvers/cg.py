@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pymc_maxent.solvers.descent import RIDGE, Mask, Point, Rule
+from pymc_maxent.solvers.descent import RIDGE, Directions, Mask, Point
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.solvers.newton import MAX_STEPS
 from pymc_maxent.solvers.passes import covariance_times, diagonal_moments, variance_along
@@ -14,7 +14,7 @@ LARGE_TILT = 10.0
 FEW_FEATURES, MAX_ITERATIONS = 10, 500
 
 
-class ConjugateGradients(Rule):
+class ConjugateGradients(Directions):
     """Solve Cov(f)·step = −gradient, from products with Cov(f) alone."""
 
     max_steps = MAX_STEPS

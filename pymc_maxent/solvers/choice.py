@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pymc_maxent.solvers.cg import ConjugateGradients
-from pymc_maxent.solvers.descent import Rule, descend
+from pymc_maxent.solvers.descent import Directions, descend
 from pymc_maxent.solvers.dual import (
     Array,
     Nodes,
@@ -19,11 +19,11 @@ from pymc_maxent.solvers.dual import (
 from pymc_maxent.solvers.fit import Fit, fit_nodes
 from pymc_maxent.solvers.iis import IterativeScaling
 from pymc_maxent.solvers.newton import newton_point
-from pymc_maxent.solvers.table import Table
+from pymc_maxent.solvers.rows import Table
 
 type Solver = Callable[[Nodes, Targets, Array | None], Fit]
 
-RULES: dict[str, type[Rule]] = {"cg": ConjugateGradients, "iis": IterativeScaling}
+RULES: dict[str, type[Directions]] = {"cg": ConjugateGradients, "iis": IterativeScaling}
 
 
 def solver_named(name: str) -> Solver:
@@ -36,7 +36,7 @@ def solver_named(name: str) -> Solver:
 
 
 def _descend_on_nodes(
-    rule: type[Rule], nodes: Nodes, targets: Targets, start: Array | None = None
+    rule: type[Directions], nodes: Nodes, targets: Targets, start: Array | None = None
 ) -> Fit:
     start = np.zeros(len(nodes.f)) if start is None else start
     nodes, targets, origin = centre(nodes, targets)

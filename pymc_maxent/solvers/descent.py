@@ -1,6 +1,6 @@
 """A line search on the dual, along directions that need no exact Hessian.
 
-The dual, the tolerance and the ways to end are Newton's. A `Rule` supplies the directions.
+The dual, the tolerance and the ways to end are Newton's. A `Directions` supplies the directions.
 """
 
 from collections import deque
@@ -22,7 +22,7 @@ from pymc_maxent.solvers.newton import (
     TOLERANCE,
 )
 from pymc_maxent.solvers.passes import Moments, diagonal_moments
-from pymc_maxent.solvers.table import Rows
+from pymc_maxent.solvers.rows import Rows
 
 type Mask = NDArray[np.bool_]
 
@@ -57,7 +57,7 @@ class Point(NamedTuple):
     """The worst miss of a target, in standard deviations."""
 
 
-class Rule:
+class Directions:
     """How a solver measures the dual and chooses where to go."""
 
     max_steps: int
@@ -99,7 +99,7 @@ def locate(lam: Array, moments: Moments, targets: Targets) -> Point:
     return Point(lam, moments.log_z, moments.mean, gradient, side, curvature, dual, residual)
 
 
-def descend(rule: Rule, lam: Array, floor: float, moments: Moments | None = None) -> End:
+def descend(rule: Directions, lam: Array, floor: float, moments: Moments | None = None) -> End:
     """Minimise the dual from `lam`, whose moments may be known. Below `floor` is infeasible."""
     with np.errstate(all="ignore"):
         point = locate(lam, moments or rule.measure(lam), rule.targets)
@@ -116,7 +116,7 @@ def descend(rule: Rule, lam: Array, floor: float, moments: Moments | None = None
 class _Progress:
     """The stopping rule: a small decrement, once the variances have stopped moving."""
 
-    def __init__(self, rule: Rule, floor: float) -> None:
+    def __init__(self, rule: Directions, floor: float) -> None:
         self._rule, self._floor = rule, floor
         self._curvature, self._best = np.zeros(1), np.inf
         self._idle = self._unsettled = 0
@@ -147,7 +147,7 @@ class _Progress:
         return None
 
 
-def _search(rule: Rule, point: Point) -> Point | None:
+def _search(rule: Directions, point: Point) -> Point | None:
     """Backtrack along the rule's direction, stopping each bound's multiplier at 0."""
     targets, direction = rule.targets, rule.directions(point)
     if direction is None:

@@ -19,7 +19,7 @@ from pymc_maxent.solvers.cg import ConjugateGradients
 from pymc_maxent.solvers.descent import Mask, Point, Secants
 from pymc_maxent.solvers.dual import Array, Targets
 from pymc_maxent.solvers.passes import extremes, tilted_sums
-from pymc_maxent.solvers.table import Block, Rows
+from pymc_maxent.solvers.rows import Block, Rows
 
 NEGLIGIBLE = 40.0  # rows this many nats lighter than the whole do not set the shift
 ROOT_STEPS, ROOT_TOLERANCE = 5, 0.05

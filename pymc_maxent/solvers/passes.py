@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_maxent.solvers.dual import Array, Targets
-from pymc_maxent.solvers.table import NARROW, Block, Rows, Summand, summed
+from pymc_maxent.solvers.rows import NARROW, Block, Rows, Summand, summed
 
 SAFE_EXPONENT = 30.0
 FEW_FEATURES = 4  # up to here, one product per column is faster than BLAS's matrix product

@@ -11,12 +11,12 @@ import numpy as np
 import scipy
 
 from pymc_maxent.solvers import passes
-from pymc_maxent.solvers.descent import End, Mask, Point, Rule, Secants, descend
+from pymc_maxent.solvers.descent import Directions, End, Mask, Point, Secants, descend
 from pymc_maxent.solvers.dual import Array, Targets, target_term
 from pymc_maxent.solvers.fit import only
 from pymc_maxent.solvers.newton import CONVERGED, TOLERANCE, minimise
 from pymc_maxent.solvers.passes import Moments
-from pymc_maxent.solvers.table import Rows, Table
+from pymc_maxent.solvers.rows import Rows, Table
 
 FEW_PRODUCTS = 2**21  # rows × features²: below this a Hessian costs less than a step's overhead
 MIN_PILOT_ROWS, PILOT_ROWS_PER_FEATURE = 3000, 50
@@ -27,7 +27,7 @@ MANY_FEATURES, SINGLE_RIDGE = 64, 1e-5
 PATIENCE = 8
 
 
-class QuasiNewton(Rule):
+class QuasiNewton(Directions):
     """BFGS steps from the last Hessian, with a new one whenever that promises fewer passes."""
 
     max_steps = 150

@@ -5,12 +5,12 @@ import pytensor.tensor as pt
 from pymc import logp
 from pytensor.graph import Variable, ancestors
 
-from pymc_maxent.diagnostics.record import Record
 from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graph.basic import is_float, shapes_of, substitute
 from pymc_maxent.graph.batching import BatchFunction
-from pymc_maxent.graph.batching.draws import fresh
-from pymc_maxent.measures.drawable import has_draws
+from pymc_maxent.graph.batching.random_batches import fresh
+from pymc_maxent.model.drawable import has_draws
+from pymc_maxent.results.record import Record
 
 POINTS = 32
 # Relative to the sizes of the terms. Quadrature allows as much for rounding in a user's expression.

@@ -14,24 +14,24 @@ from pymc.util import RandomState
 from pytensor.graph import Variable
 
 from pymc_maxent.constraints.language import Constraint, as_constraints
-from pymc_maxent.diagnostics import storage
 from pymc_maxent.diagnostics.check import CheckReport, check_record
-from pymc_maxent.diagnostics.fingerprint import fingerprint
-from pymc_maxent.diagnostics.record import Record
+from pymc_maxent.diagnostics.log_prior import annotate, compute_log_prior
 from pymc_maxent.graph.basic import as_generator
 from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.jumps import fit_to_data, sample_with_jumps, soften_jumps
-from pymc_maxent.measures.drawable import require_no_atoms
-from pymc_maxent.measures.escalation import solve_on_draws
-from pymc_maxent.measures.prior import Prior
+from pymc_maxent.model import roles
+from pymc_maxent.model.drawable import require_no_atoms
+from pymc_maxent.model.measure import Measure
 from pymc_maxent.predictive import integrate_out
-from pymc_maxent.solvers.solution import Solution
-from pymc_maxent.update import roles
+from pymc_maxent.results.record import Record
+from pymc_maxent.results.reuse import reused
+from pymc_maxent.results.solution import Solution
+from pymc_maxent.routes.draws.driver import solve_on_draws
+from pymc_maxent.sampling.weighted_prior import draw_prior
 from pymc_maxent.update.confirmation import require_tilt
 from pymc_maxent.update.guards import require_fresh
 from pymc_maxent.update.model_edits import uncensored
 from pymc_maxent.update.plan import Plan
-from pymc_maxent.update.prior_draws import draw_prior
 
 
 class ConstraintUpdate:
@@ -125,7 +125,7 @@ class ConstraintUpdate:
 
         model, stated = uncensored(model, stated)
         plan = Plan(model, stated, known, with_data=on == "posterior")
-        identity = fingerprint(model, plan.statement, plan.potentials, on == "posterior")
+        identity = plan.fingerprint
         solving_rng, jump_rng = as_generator(random_seed).spawn(2)
         on_draws = partial(
             solve_on_draws, tol=tol, rng=solving_rng, progressbar=progressbar, first_round=idata
@@ -137,7 +137,7 @@ class ConstraintUpdate:
             stored = (
                 solution if isinstance(solution, Solution) else Solution.from_datatree(solution)
             )
-            solution = storage.reused(stored, identity, solve)
+            solution = reused(stored, identity, solve)
 
         new = plan.apply(solution)
         if new.tilt_name is not None:
@@ -161,16 +161,14 @@ class ConstraintUpdate:
         Takes the arguments of `pm.sample`.
         """
         kwargs = {"progressbar": self._progressbar, **kwargs}
-        constrained = Prior(self.model, self.parts.features, []).variables
+        constrained = Measure(self.model, self.parts.features, []).variables
         require_no_atoms(constrained)
         if isinstance(kwargs.get("random_seed"), np.random.RandomState):  # pm.sample takes none
             kwargs["random_seed"] = as_generator(kwargs["random_seed"])
         # A standard distribution has one mode.
         tilted = [rv for rv in constrained if rv.name not in self.parts.closed_forms]
         idata = sample_with_jumps(self.model, tilted, draws, **kwargs)
-        return (
-            storage.annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
-        )
+        return annotate(self.parts, idata, kwargs) if isinstance(idata, xr.DataTree) else idata
 
     @one_at_a_time
     def sample_prior_predictive(
@@ -212,7 +210,7 @@ class ConstraintUpdate:
     @one_at_a_time
     def compute_log_prior(self, idata: xr.DataTree) -> xr.DataTree:
         """Add the group `log_prior`, with the tilt and every other Potential of the prior."""
-        return storage.compute_log_prior(self.parts, idata)
+        return compute_log_prior(self.parts, idata)
 
     @one_at_a_time
     def check(self, idata: xr.DataTree) -> CheckReport:

@@ -8,15 +8,15 @@ from pymc import Model
 from pytensor.graph import Variable
 
 from pymc_maxent.constraints.statement import Statement
-from pymc_maxent.measures.prior import Prior
-from pymc_maxent.solvers.solution import Solution
+from pymc_maxent.model.measure import Measure
+from pymc_maxent.results.solution import Solution
 
 
 class Group(NamedTuple):
     """Constraints, by index, and the part of the prior that they share."""
 
     indices: list[int]
-    prior: Prior
+    prior: Measure
 
 
 def independent_groups(
@@ -24,13 +24,13 @@ def independent_groups(
 ) -> list[Group]:
     groups: list[tuple[list[int], set[Variable]]] = []
     for index, constraint in enumerate(statement.constraints):
-        variables = set(Prior.of(model, constraint.statistic.tensors, potentials).variables)
+        variables = set(Measure.of(model, constraint.statistic.tensors, potentials).variables)
         linked = [group for group in groups if group[1] & variables]
         indices = sorted([index, *(i for group in linked for i in group[0])])
         groups = [group for group in groups if not group[1] & variables]
         groups.append((indices, variables.union(*(group[1] for group in linked))))
     return [
-        Group(indices, Prior.of(model, statement.take(indices).expressions, potentials))
+        Group(indices, Measure.of(model, statement.take(indices).expressions, potentials))
         for indices, _ in sorted(groups, key=lambda group: group[0])
     ]
 
@@ -50,10 +50,9 @@ def joined(
 
     # A method that draws comes first, as the headline counts the draws.
     methods = dict.fromkeys(s.method for s in sorted(solutions, key=lambda s: -s.n_draws))
-    return Solution(
-        labels=statement.labels,
-        targets=statement.target_texts,
-        method=" and ".join(methods),
+    return Solution.of(
+        statement,
+        " and ".join(methods),
         lam=gathered("lam"),
         lam_se=gathered("lam_se"),
         before=gathered("before"),

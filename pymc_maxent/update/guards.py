@@ -19,13 +19,13 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_maxent.errors import ForwardSamplingError, StaleUpdateError
+from pymc_maxent.graph.markers import MarksTilt
 
 
-class SolvedFor(Op):
+class SolvedFor(MarksTilt):
     """Passes on the multipliers, as long as the data are those that they were solved for.
 
-    Its inputs are the multipliers, then each datum followed by its value at the time. It also
-    marks a Potential as a tilt, and remembers what the model's other Potentials are.
+    Its inputs are the multipliers, then each datum followed by its value at the time.
     """
 
     __props__ = ("names", "roles")

@@ -28,16 +28,16 @@ from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import arguments_of, symbolic_parts
 from pymc_maxent.graph.basic import is_float, lower_dims, substitute
 from pymc_maxent.graph.internals import default_transform, model_view
+from pymc_maxent.model.roles import Role
 from pymc_maxent.solvers.dual import Array
 from pymc_maxent.update.guards import NoForwardDraws, solved_for
-from pymc_maxent.update.roles import Role
 
 TILT_NAME = "maxent_tilt"
 
 type Memo = dict[Variable, Variable]  # from a model's variables to their copies
 
 
-class Tilt(NamedTuple):
+class TiltTerm(NamedTuple):
     """What a Potential has to add: −λ·f − log Z."""
 
     features: Sequence[Variable]
@@ -60,7 +60,7 @@ def unused_tilt_name(model: Model) -> str:
 def copy_with_tilt(
     model: Model,
     swaps: Mapping[Variable, Variable],
-    tilt: Tilt | None,
+    tilt: TiltTerm | None,
     roles: Mapping[str, Role],
     carried: Sequence[Variable],
 ) -> tuple[Model, list[Variable]]:

@@ -12,12 +12,14 @@ from pymc_maxent.constraints.language import Constraint
 from pymc_maxent.constraints.lowering import arguments_of, lower, symbolic_parts, tensor_axes
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.graph.basic import shapes_of
-from pymc_maxent.measures.prior import Prior
-from pymc_maxent.solvers.solution import Solution
-from pymc_maxent.update.exact import ClosedFormRoute, QuadratureRoute, exact_route
+from pymc_maxent.model.drawable import chosen_transform
+from pymc_maxent.model.measure import Measure
+from pymc_maxent.model.roles import Role, prior_potentials
+from pymc_maxent.results.fingerprint import fingerprint
+from pymc_maxent.results.solution import Solution
+from pymc_maxent.update.exact_routes import ClosedFormRoute, QuadratureRoute, exact_route
 from pymc_maxent.update.groups import Group, independent_groups, joined
-from pymc_maxent.update.model_edits import Tilt, copy_with_tilt, shared_inputs, unused_tilt_name
-from pymc_maxent.update.roles import Role, prior_potentials
+from pymc_maxent.update.model_edits import TiltTerm, copy_with_tilt, shared_inputs, unused_tilt_name
 
 
 class Applied(NamedTuple):
@@ -35,7 +37,7 @@ class Part(NamedTuple):
     """Some constraints, their share of the prior, and the route chosen for them."""
 
     indices: list[int]
-    prior: Prior
+    prior: Measure
     statement: Statement
     route: ClosedFormRoute | QuadratureRoute | None
     """None stands for draws, whose answer enters as a Potential."""
@@ -55,18 +57,31 @@ class Plan:
         self.statement = statement = lower(constraints, axes_of, labelling)
         self._targets = symbolic_parts([(c.lower, c.upper, c.sigma) for c in constraints])
 
-        self.potentials = prior_potentials(model, roles)
+        self._potentials = prior_potentials(model, roles)
         if with_data:
             everything = list(range(len(statement.constraints)))
-            groups = [Group(everything, Prior(model, statement.expressions, self.potentials))]
+            groups = [Group(everything, Measure(model, statement.expressions, self._potentials))]
         else:
-            groups = independent_groups(model, statement, self.potentials)
+            groups = independent_groups(model, statement, self._potentials)
         self._parts = []
         for indices, prior in groups:
             own = statement.take(indices)
             self._parts.append(
                 Part(indices, prior, own, None if with_data else exact_route(prior, own))
             )
+
+    @property
+    def fingerprint(self) -> str:
+        """Before the data, new observations and unrelated variables leave it as it is."""
+        model = self._model
+        reached = Measure.of(model, self.statement.expressions, self._potentials)
+        terms = (
+            [*model.basic_RVs, *model.potentials]
+            if self._with_data
+            else [*reached.variables, *reached.potentials]
+        )
+        transforms = {rv: chosen_transform(model, rv) for rv in model.free_RVs if rv in terms}
+        return fingerprint(model, self.statement, terms, transforms, self._with_data)
 
     def solve(self, on_draws: Callable[..., Solution], max_draws: float) -> Solution:
         """Solve each part by its route. `max_draws` is for all of them together."""
@@ -118,7 +133,7 @@ class Plan:
                 observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
                 sources += [*model.basic_RVs, *observed, *model.potentials]
             lams = [solution.lam[block.rows].reshape(block.shape) for block in blocks]
-            tilt = Tilt([features[i] for i in indices], lams, log_z, sources)
+            tilt = TiltTerm([features[i] for i in indices], lams, log_z, sources)
             name = model.name_for(unused_tilt_name(model))
             roles[name] = "likelihood" if self._with_data else "prior"
         new_model, new_features = copy_with_tilt(model, swaps, tilt, roles, features)

@@ -35,6 +35,6 @@ def test_contradictory_quantiles_are_infeasible_on_any_prior(prior):
 
 
 def test_a_target_beyond_an_underflow_is_not_called_infeasible():
-    prior = pm.CustomDist.dist(logp=lambda x: pt.where(abs(x) < 40, -(x**2) / 2, -np.inf))
+    prior = pm.CustomDist.dist(logp=lambda x: -pt.log(pt.i0(x)))
     with pytest.raises(ConvergenceError, match="underflows"):
-        solve(prior, lambda x: [E(x) == 60])
+        solve(prior, lambda x: [E(x) == 2000])

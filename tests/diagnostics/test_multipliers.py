@@ -8,8 +8,8 @@ import pytest
 from scipy import signal, special, stats
 
 from pymc_maxent import ConvergenceError, E, P, Var, estimate_multipliers
-from pymc_maxent.diagnostics import density
-from pymc_maxent.measures import davis
+from pymc_maxent.diagnostics import density_at_draws as density
+from pymc_maxent.sampling import davis
 
 SIZE = (4, 1000)
 
@@ -194,6 +194,6 @@ def test_a_logistic_likelihood_on_many_data_is_thinned_and_stays_right(monkeypat
         pm.Bernoulli("y", logit_p=x * np.ones(400), observed=np.arange(400) % 2)
     log_p = -(grid**2) / 2 + 200 * grid - 400 * np.logaddexp(0, grid) + 30 * grid
     idata = posterior(x=rng.choice(grid, SIZE, p=special.softmax(log_p)))
-    assert len(density.density_at(model, model.basic_RVs, [x], idata["posterior"]).u) < 4000
+    assert len(density.density_of_group(model, model.basic_RVs, [x], idata["posterior"]).u) < 4000
     estimate = estimate_multipliers(model, [x], idata)
     assert abs(estimate.lam[0] + 30) < 3 * estimate.lam_se[0] < 2

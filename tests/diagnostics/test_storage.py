@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_maxent import ConstraintUpdate, E, Solution, StaleUpdateError, Var, solve
-from pymc_maxent.diagnostics.storage import annotate
+from pymc_maxent.diagnostics.log_prior import annotate
 from tests.cases import models
 
 # Written by format version 1, from orings() with random_seed=1. Never write it again: a release

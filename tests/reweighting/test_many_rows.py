@@ -9,7 +9,7 @@ from scipy import optimize, sparse
 
 from pymc_maxent import E, InfeasibleError, P, reweight
 from pymc_maxent.reweighting import expectations
-from pymc_maxent.solvers import table
+from pymc_maxent.solvers import rows as table
 from tests.reweighting.oracles import assert_optimal, tilted
 
 N = 200_000
@@ -64,7 +64,7 @@ def test_edges_and_conflicts_on_many_rows():
     shares = np.array([0.5, 0.2, 0, 0.2, 0.1, 0])
     for data in (f, sparse.csr_array(f)):
         np.testing.assert_allclose(reweight(P(data) == shares).weights, f @ (shares / f.sum(0)))
-    with pytest.raises(InfeasibleError, match=r"\[0\] = 0.6 and P\[f\]\[1\] = 0.6.*0 to 0.4"):
+    with pytest.raises(InfeasibleError, match=r"\[0\] = 0.6, P\[f\]\[1\] = 0.6.*add up to 1.24"):
         reweight(P(f) == [0.6, 0.6, 0.01, 0.01, 0.01, 0.01])
 
 

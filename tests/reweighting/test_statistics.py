@@ -74,8 +74,8 @@ def test_tail_mean():
 
 def test_a_free_mean_costs_less_than_a_pinned_one():
     x = np.random.default_rng(0).gamma(2, size=2000)
-    free, pinned = reweight(Var(x) == 1), reweight([Var(x) == 1, E(x) == x.mean()])
-    assert free.solution.kl < 0.9 * pinned.solution.kl
+    free, implied = reweight(Var(x) == 1), reweight([Var(x) == 1, E(x) == x.mean()])
+    assert free.solution.kl < 0.9 * implied.solution.kl
     assert free.solution.before == pytest.approx([x.var()])
     assert free.solution.after == pytest.approx([1])
 

@@ -6,7 +6,7 @@ from pymc_maxent.solvers.descent import locate
 from pymc_maxent.solvers.dual import Targets
 from pymc_maxent.solvers.iis import scaling_gains
 from pymc_maxent.solvers.passes import diagonal_moments
-from pymc_maxent.solvers.table import Table
+from pymc_maxent.solvers.rows import Table
 
 
 def first_step(f, target):

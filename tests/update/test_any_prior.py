@@ -9,7 +9,7 @@ from pymc.distributions import transforms
 from scipy import optimize, special, stats
 
 from pymc_maxent import ConstraintUpdate, E, P
-from pymc_maxent.measures.prior import Prior
+from pymc_maxent.model.measure import Measure
 
 QUIET = {"random_seed": 1, "progressbar": False}
 COV = np.eye(2) + 0.3
@@ -65,7 +65,7 @@ def test_a_transform_that_rules_values_out_is_part_of_the_prior():
 def test_plain_forward_draws_are_used_only_where_they_follow_the_density(make, is_plain):
     with pm.Model() as model:
         x = make()
-    prior = Prior(model, [x], [])
+    prior = Measure(model, [x], [])
     assert (prior.can_draw and not prior.is_weighted) == is_plain
 
 
@@ -95,7 +95,7 @@ def test_angles_pass_their_check():
 def test_a_confining_transform_is_seen_without_draws_and_at_any_scale(make):
     with pm.Model() as model:
         x = make()
-    assert Prior(model, [x], []).confined == [x]
+    assert Measure(model, [x], []).confined == [x]
 
 
 def test_a_minibatch_in_a_potential_is_refused():

@@ -12,7 +12,7 @@ from pytensor.tensor.random.basic import integers
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_maxent.graph.batching.draws import fresh
+from pymc_maxent.graph.batching.random_batches import fresh
 
 # compile_batched(outputs, inputs, is_batched) gives a function of (n, *values) with a `seed`.
 type CompileBatched = Callable[[Sequence[Variable], Sequence[Variable], Sequence[bool]], Callable]

@@ -27,10 +27,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_maxent.graph.batching.arrays import use_arrays
-from pymc_maxent.graph.batching.draws import draw_batch, draws_in_batches
 from pymc_maxent.graph.batching.failures import keep_other_rows
 from pymc_maxent.graph.batching.loops import draw_by_draw, is_rng, rejection, stepwise, without_rngs
+from pymc_maxent.graph.batching.random_batches import draw_batch, draws_in_batches
+from pymc_maxent.graph.batching.whole_arrays import use_arrays
 from pymc_maxent.graph.internals import vectorize_node
 from pymc_maxent.graph.threads import without_compiler
 

@@ -1,1 +1,0 @@
-"""Updates that stay inside a known exponential family."""

@@ -1,1 +1,0 @@
-"""Sources of weighted nodes that stand in for a prior."""

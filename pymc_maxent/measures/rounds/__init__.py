@@ -1,1 +1,0 @@
-"""Damped rounds of Markov chains, for targets that forward draws do not reach."""

@@ -1,1 +1,0 @@
-"""Exact updates of one scalar variable, by adaptive quadrature or summation."""

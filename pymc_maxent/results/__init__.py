@@ -1,0 +1,1 @@
+"""What a solve returns: the solution, its errors, its fingerprint and its storage."""

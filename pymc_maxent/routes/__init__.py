@@ -1,0 +1,1 @@
+"""The ways to find λ for a measure and a statement."""

@@ -1,0 +1,1 @@
+"""Everything else: one loop over forward draws, and then rounds of Markov chains."""

@@ -1,0 +1,1 @@
+"""One variable with fixed parameters: closed forms, and quadrature."""
