@@ -9,9 +9,8 @@ import pymc as pm
 
 from benchmarks.harness import Row, best_time, in_new_process
 from pymc_maxent import ConstraintUpdate, E
-from pymc_maxent.routes.draws.rounds import Rounds
 from tests.cases import models
-from tests.routes.draws.entries import tilt_of
+from tests.routes.draws.entries import on_rounds, tilt_of
 
 SEEDS = 8
 BY_HAND = "damped NUTS and Newton by hand"
@@ -52,7 +51,7 @@ def ours(problem: Problem) -> tuple[float, float]:
     """Mean gradients a solve, and the scatter of λ over seeds in standard deviations."""
     model, features, targets = problem
     tilt = tilt_of(model, [E(f) == target for f, target in zip(features, targets, strict=True)])
-    solutions = [Rounds(tilt, np.random.default_rng(seed)).solve(0.01) for seed in range(SEEDS)]
+    solutions = [on_rounds(tilt, seed) for seed in range(SEEDS)]
     scatter = np.std([s.lam for s in solutions], axis=0, ddof=1) * solutions[0].sd
     return tilt.gradients / SEEDS, float(np.sqrt(np.mean(scatter**2)))
 

@@ -31,6 +31,12 @@ class Fitted(NamedTuple):
     targets: Targets
     fit: Fit
     theta: Array
+    is_partial: bool = False
+    """Whether this is only a step on the way to the targets."""
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.fit.converged and not self.is_partial
 
     @property
     def cost(self) -> float:

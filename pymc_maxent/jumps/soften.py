@@ -24,7 +24,7 @@ from pymc_maxent.jumps.warp import Warp
 
 # How far the density without jumps may rise above the true one, which keeps it proper.
 MAX_EXCESS = 30.0
-# Discontinuities of this size cost NUTS under a tenth of its acceptance rate.
+# Jumps of this size cost NUTS under a tenth of its acceptance rate.
 CROSSABLE = 0.5
 
 

@@ -32,7 +32,7 @@ def fit_statistics(inputs: Inputs, solver: str) -> tuple[Array, float, dict[str,
     def attempt(targets: Targets, solver: str = "newton") -> Fitted:
         return fit_statement(statement, nodes, targets, solver=solver_named(solver))
 
-    f, _, fit, theta = attempt(targets := statement.targets(), solver)
+    f, _, fit, theta, _ = attempt(targets := statement.targets(), solver)
     if not fit.converged:
         raise refuse(statement, targets, solver, lambda t: attempt(t).fit.status, lambda _: None)
     mean, cov = node_moments(Nodes(f, nodes.log_weights), fit.weights)

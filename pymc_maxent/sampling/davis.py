@@ -1,6 +1,6 @@
 """Davis's identity, ⟨∇·v + v·∇log p⟩ = 0, in finite steps.
 
-FiniteStep from each draw u to u' by a symmetric rule. With σ the logistic function, the flow
+Step from each draw u to u' by a symmetric rule. With σ the logistic function, the flow
 p(u) · σ(log p(u') − log p(u)) is the same in both directions, so for any g that changes sign
 when u and u' swap,
 

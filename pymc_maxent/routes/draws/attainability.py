@@ -90,14 +90,17 @@ def _furthest(support: Support, j: int, unit: Array) -> Array:
     return f * np.where(np.abs(f[j]) > 1e15 * unit[j], 1e150 / size, 1.0)
 
 
-def unseen_events(support: Support, statement: Statement, targets: Targets, f: Array) -> np.ndarray:
+def unseen_events(
+    support: Support, statement: Statement, targets: Targets, fitted: Fitted
+) -> np.ndarray:
     """Features that the draws show as constant, though they vary, and that may break a bound."""
+    f = fitted.f
     value, noise = f[:, 0], targets.rounding + 1e-9 * np.abs(f[:, 0])
     room = np.minimum(targets.upper - value, value - targets.lower)
     # An event that n draws all miss may still have a probability of several in n.
     at_risk = (np.ptp(f, axis=1) <= noise) & (room <= statement.is_probability * 10 / f.shape[1])
     if at_risk.any():
-        points = support.scatter()
+        points = support.at(fitted.theta).scatter()
         nearby = points.f[:, support.distance(points) < 1e3]
         at_risk &= np.abs(nearby - value[:, None]).max(axis=1, initial=0) > 1e4 * noise
     return np.flatnonzero(at_risk & (targets.sigma == 0))

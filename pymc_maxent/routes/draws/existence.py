@@ -112,8 +112,7 @@ def restrain(support: Support, refit: Callable[[Targets], Fitted], fitted: Fitte
     """Refit, with one more bound lifted each time, until no multiplier has a sign that escapes."""
     asked, targets, held = fitted.targets, fitted.targets, list[Escape]()
     while fitted.fit.converged:
-        support.theta = fitted.theta
-        escape = find_escape(support, fitted.f, fitted.fit.weights, fitted.fit.lam)
+        escape = find_escape(support.at(fitted.theta), fitted.f, fitted.fit.weights, fitted.fit.lam)
         if escape is None or not escape.is_outgrown or escape.guard(asked):
             return Restrained(fitted, held, escape)
         held.append(escape)
@@ -153,7 +152,7 @@ def require_means(support: Support, statement: Statement, targets: Targets, fitt
             if np.isfinite(bound) and tail_index(sign * f[j], fit.weights) > NO_MEAN:
                 lam = fit.lam.copy()
                 lam[j] = -sign / np.std(f[j])
-                escape = find_escape(support, f, fit.weights, lam)
+                escape = find_escape(support.at(fitted.theta), f, fit.weights, lam)
                 if escape and escape.is_outgrown:
                     raise NotNormalizableError(
                         f"No tilt gives {statement.quote([j])}: the tail of {escape.variable} is "

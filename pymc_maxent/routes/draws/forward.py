@@ -1,22 +1,17 @@
-"""Solve for λ on forward draws from the prior, taking as many as the tolerance needs."""
+"""Forward draws from the prior, as many as the tolerance needs."""
 
 import numpy as np
-from rich.progress import Progress
 
 from pymc_maxent.constraints.nuisance import Fitted, fit_statement
 from pymc_maxent.constraints.statement import Statement, stack_rows
 from pymc_maxent.model.flat_density import FlatDensity
 from pymc_maxent.results.monte_carlo import (
     Estimates,
-    VarianceOf,
     effective_size,
     estimate,
     replicate_variance,
 )
-from pymc_maxent.results.solution import Solution
-from pymc_maxent.routes.draws.accuracy import AIM, AIM_IF_CHEAP, before_of, solution_of, targets_on
-from pymc_maxent.routes.draws.attainability import require_attainable, unseen_events
-from pymc_maxent.routes.draws.existence import require_means, require_met, restrain
+from pymc_maxent.routes.draws.source import AIM, AIM_IF_CHEAP, Standing
 from pymc_maxent.routes.draws.support import SEEDS, Support
 from pymc_maxent.sampling.sobol import REPLICATES, SobolPoints
 from pymc_maxent.solvers.dual import Array, Nodes, Targets
@@ -25,30 +20,26 @@ FIRST_DRAWS = 2**13
 CHUNK = 2**16
 MAX_DRAWS = 2**23
 MAX_FEATURE_VALUES = 2**26
+BLIND_GROWTH = 8  # while no fit says how many draws are needed
 # Work, in array cells: what is spent freely on accuracy beyond `tol`, and the most spent at all.
 SPARE_WORK, MAX_WORK = 6e7, 4e9
 
 
 class ForwardDraws:
-    """A growing pool of weighted draws of the constraints' arguments.
+    """A `DrawSource` of weighted draws from the prior itself, which cannot follow the tilt."""
 
-    Attributes
-    ----------
-    drawn
-        How many draws have been made.
-    """
+    method = "forward draws"
 
     def __init__(
         self,
         space: FlatDensity,
         statement: Statement,
         rng: np.random.Generator,
-        progressbar: bool,
         max_draws: float = np.inf,
     ) -> None:
-        self._prior, self._statement, self._progressbar = space.measure, statement, progressbar
+        self._prior, self._statement = space.measure, statement
         self._rng, quasi_rng, search_rng = rng.spawn(3)
-        self._support = Support(space, statement, space.draw(SEEDS, search_rng), search_rng)
+        self.support = Support(space, statement, space.draw(SEEDS, search_rng), search_rng)
         self._quasi = quasi = SobolPoints(space.measure, quasi_rng)
         inputs = {quasi.uniforms: np.full((1, quasi.dimension), 0.5)}
         self._sampler = space.measure.sampler(statement.expressions, quasi.replacements, inputs)
@@ -59,99 +50,89 @@ class ForwardDraws:
         self._limit = int(limit) // REPLICATES * REPLICATES
         self._spare = min(SPARE_WORK / cost, self._limit)
         self._scouting = min(self._spare, max_draws / 4)
-        self.drawn = 0
-        self._values, self._replicate = Nodes(np.empty((rows, 0)), np.empty(0)), np.empty(0, int)
+        self._drawn = 0
+        self.values, self._replicate = Nodes(np.empty((rows, 0)), np.empty(0)), np.empty(0, int)
 
-    def solve(self, tol: float) -> Solution | None:
-        """Draw until each ⟨f⟩ has an error under `tol` of its sd. None if draws do not reach."""
-        goal, last, probed, searched = (
-            max(REPLICATES, min(FIRST_DRAWS, self._scouting)),
-            None,
-            False,
-            False,
-        )
-        while self.drawn < self._limit:
-            self._draw_until(goal)
-            n = self.drawn
-            if not len(self._replicate):
-                goal = 8 * n
-                if n >= self._scouting:
-                    return None
-                continue
-            targets = targets_on(self._statement, self._values)
-            fitted = last = self._fit(targets, last)
-            self._support.theta = fitted.theta
-            if not fitted.fit.converged and not searched:
-                require_attainable(self._support, self._statement, targets, fitted.f)
-                searched = True
-            unseen = len(unseen_events(self._support, self._statement, targets, fitted.f))
-            if not fitted.fit.converged or unseen:
-                # A target beyond n draws needs far more than n to be met accurately.
-                if n >= self._scouting and not unseen:
-                    return None
-                goal = 8 * n
-                continue
+    def __len__(self) -> int:
+        return self._drawn
 
-            needed, goal = self._plan(fitted, self._errors(fitted), tol)
-            is_last = goal <= 1.25 * n or n == self._limit
-            is_hopeless = 1.5 * needed > self._limit and n >= self._scouting / 4
-            # A tilt that does not exist has errors that never fall, so look for that early.
-            if is_last or is_hopeless or (needed > self._spare and not probed):
-                probed = True
-                fitted, held, escape = restrain(self._support, self._fit, fitted)
-                if escape:
-                    return None
-                errors = self._errors(fitted)
-                require_means(self._support, self._statement, targets, fitted)
-                errors = require_met(self._statement, targets, held, errors, 4 if is_last else 8)
-                if self._plan(fitted, errors, tol)[0] <= n and is_last:
-                    before = before_of(
-                        self._support, self._statement, self._values, self._variance_of
-                    )
-                    return solution_of(
-                        self._statement, self._values, fitted, errors, before, "forward draws", n
-                    )
-                if is_hopeless:
-                    return None
-            goal = np.clip(goal, 2 * n, 16 * n)
-        return None
+    def start(self) -> bool:
+        if self._limit:
+            self._draw_until(max(REPLICATES, min(FIRST_DRAWS, self._scouting)))
+        while not len(self._replicate) and 0 < len(self) < min(self._scouting, self._limit):
+            self._draw_until(BLIND_GROWTH * len(self))
+        return bool(len(self._replicate))
 
-    def _fit(self, targets: Targets, last: Fitted | None = None) -> Fitted:
+    def fit(self, targets: Targets, last: Fitted | None) -> Fitted:
         start = (last.fit.lam, last.theta) if last and last.fit.converged else ()
-        return fit_statement(self._statement, self._values, targets, *start)
+        return fit_statement(self._statement, self.values, targets, *start)
 
-    @property
-    def _variance_of(self) -> VarianceOf:
-        return replicate_variance(self._replicate, REPLICATES)
+    def within_sight(self, fitted: Fitted) -> Fitted:
+        return fitted
 
-    def _errors(self, fitted: Fitted) -> Estimates:
-        nodes = Nodes(fitted.f, self._values.log_weights)
-        return estimate(nodes, fitted.fit, fitted.targets, self._variance_of)
+    def estimate(self, fitted: Fitted) -> tuple[Fitted, Estimates]:
+        nodes = Nodes(fitted.f, self.values.log_weights)
+        return fitted, estimate(nodes, fitted.fit, fitted.targets, self.variance_of)
 
-    def _plan(self, fitted: Fitted, errors: Estimates, tol: float) -> tuple[float, float]:
-        """How many draws `tol` needs, and how many are worth having."""
+    def still_needed(self, fitted: Fitted, errors: Estimates, tol: float) -> float:
+        n, needed = len(self), self._needed(fitted, errors, tol)
         error = errors.relative_error(fitted.targets).max()
+        safe = n * (AIM * error / tol) ** 2
+        welcome = n * (AIM_IF_CHEAP * max(error, *errors.lam_se * errors.sd) / tol) ** 2
+        goal = max(1.3 * needed, safe, min(welcome, self._spare))
+        if needed <= n and (goal <= 1.25 * n or n == self._limit):
+            return 0
+        return float(np.clip(goal, 2 * n, 16 * n)) - n
+
+    def may_skip_search(self, standing: Standing, tol: float) -> bool:
+        if standing.errors is None:
+            return True
+        # A tilt that does not exist has errors that never fall, so look for that early.
+        is_costly = self._needed(standing.step, standing.errors, tol) > self._spare
+        is_due = is_costly and not standing.has_searched_tails
+        return bool(standing.more) and not is_due and not self._is_hopeless(standing, tol)
+
+    def is_slow(self, more: float) -> bool:
+        return 2 * self._spare < more < np.inf
+
+    def extend(self, standing: Standing, tol: float) -> bool:
+        if standing.escape or self._is_hopeless(standing, tol):
+            return False
+        self._draw_until(len(self) + standing.more if standing.errors else BLIND_GROWTH * len(self))
+        return True
+
+    def confirm(self, standing: Standing, tol: float) -> bool:
+        return True
+
+    def variance_of(self, influence: Array) -> Array:
+        return replicate_variance(self._replicate, REPLICATES)(influence)
+
+    def _needed(self, fitted: Fitted, errors: Estimates, tol: float) -> float:
+        """How many draws `tol` needs in all."""
         # Few draws with weight cannot show their own error, so they set a floor under it.
         floor = effective_size(fitted.fit.weights) ** -0.5
-        needed = self.drawn * (max(error, floor) / tol) ** 2
-        safe = self.drawn * (AIM * error / tol) ** 2
-        welcome = self.drawn * (AIM_IF_CHEAP * max(error, *errors.lam_se * errors.sd) / tol) ** 2
-        return needed, max(1.3 * needed, safe, min(welcome, self._spare))
+        return len(self) * (max(errors.relative_error(fitted.targets).max(), floor) / tol) ** 2
+
+    def _is_hopeless(self, standing: Standing, tol: float) -> bool:
+        n = len(self)
+        if n == self._limit:
+            return True
+        if standing.errors is None:
+            # A target beyond n draws needs far more than n to be met accurately.
+            return n >= self._scouting and not standing.unseen
+        needed = self._needed(standing.step, standing.errors, tol)
+        return 1.5 * needed > self._limit and n >= self._scouting / 4
 
     def _draw_until(self, goal: float) -> None:
         # Sobol points are most even in powers of two.
         total = min(2 ** int(np.ceil(np.log2(goal) - 0.2)), self._limit)
-        parts = [(*self._values, self._replicate)]
-        is_slow = total - self.drawn > 2 * self._spare
-        with Progress(transient=True, disable=not (self._progressbar and is_slow)) as progress:
-            task = progress.add_task(f"Drawing {total:,} from the prior", total=total)
-            while self.drawn < total:
-                count = min(CHUNK, total - self.drawn)
-                parts.append(self._draw(count))
-                self.drawn += count
-                progress.update(task, completed=self.drawn)
+        parts = [(*self.values, self._replicate)]
+        while self._drawn < total:
+            count = min(CHUNK, total - self._drawn)
+            parts.append(self._draw(count))
+            self._drawn += count
         values, log_weights, self._replicate = map(np.hstack, zip(*parts, strict=True))
-        self._values = Nodes(values, log_weights)
+        self.values = Nodes(values, log_weights)
 
     def _draw(self, count: int) -> tuple[Array, Array, np.ndarray]:
         log_weights, *parts = self._sampler(count, self._quasi.points(count), rng=self._rng)

@@ -25,7 +25,8 @@ def tilted(
     """The nodes at a given λ and θ, in the form of a fit."""
     f = statement.features(values.f, theta)
     weights = normalised(values.log_weights - lam @ f if lam.any() else values.log_weights)
-    return Fitted(f, targets, Fit(CONVERGED, lam, np.nan, np.diag(0 * lam), weights), theta)
+    fit = Fit(CONVERGED, lam, np.nan, np.diag(0 * lam), weights)
+    return Fitted(f, targets, fit, theta, is_partial=True)
 
 
 def is_seen(fitted: Fitted, least: float) -> bool:
@@ -73,6 +74,6 @@ def made_proper(
     trials += [here.lam + share * (lam - here.lam) for share in (0.7, 0.4, 0.15, 0.04)]
     for trial in trials:
         candidate = tilted(statement, values, step.targets, trial, step.theta)
-        if not find_escape(support, candidate.f, candidate.fit.weights, trial):
+        if not find_escape(support.at(step.theta), candidate.f, candidate.fit.weights, trial):
             return candidate
     return tilted(statement, values, step.targets, here.lam, here.theta)

@@ -5,6 +5,7 @@ counterexample to either. It proves nothing when it finds none.
 """
 
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -37,19 +38,13 @@ class Points(NamedTuple):
 
 
 class Support:
-    """Evaluates a measure's density and the features at any point of the unconstrained space.
-
-    Attributes
-    ----------
-    theta
-        The nuisance that the features are made with. Set it to that of the fit in question.
-    """
+    """Evaluates a measure's density and the features at any point of the unconstrained space."""
 
     def __init__(
         self, space: FlatDensity, statement: Statement, draws: Array, rng: np.random.Generator
     ) -> None:
         self.names, self.dimension = space.names, space.dimension
-        self.theta = np.empty(0)
+        self._theta = np.empty(0)
         self._space, self._statement, self._rng = space, statement, rng
         outputs = [*space.terms, *space.expressions]
 
@@ -73,6 +68,12 @@ class Support:
         # from paying for a move elsewhere.
         terms = self._raw(position)[: len(self.names)]
         self._caps = [np.where(np.isfinite(t), t, -np.inf).max(axis=0) for t in terms]
+
+    def at(self, theta: Array) -> "Support":
+        """The same search, with the features made at a nuisance θ."""
+        other = copy(self)
+        other._theta = theta
+        return other
 
     @property
     def seeds(self) -> Points:
@@ -175,7 +176,7 @@ class Support:
                 .sum(1)
                 for cap, term in zip(self._caps, terms, strict=True)
             ]
-        return self._statement.features(stack_rows(values), self.theta), np.array(drops)
+        return self._statement.features(stack_rows(values), self._theta), np.array(drops)
 
     def _evaluate(self, position: Array) -> Points:
         """The points among `position` that lie in the support and have finite features."""

@@ -7,7 +7,7 @@ from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
 from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.model.flat_density import FlatDensity
 from pymc_maxent.model.measure import Measure
-from pymc_maxent.routes.draws.driver import solve_on_draws
+from pymc_maxent.routes.draws.driver import solve_on_draws, walk_rounds
 from pymc_maxent.routes.draws.rounds import Rounds
 from pymc_maxent.sampling.tilted_density import TiltedDensity
 
@@ -31,5 +31,6 @@ def tilt_of(model, constraints):
     return TiltedDensity(FlatDensity(prior), statement)
 
 
-def on_rounds(tilt, seed=0, tol=0.01, **options):
-    return Rounds(tilt, np.random.default_rng(seed), **options).solve(tol)
+def on_rounds(tilt, seed=0, tol=0.01, progressbar=False, **options):
+    rounds = Rounds(tilt, np.random.default_rng(seed), **options)
+    return walk_rounds(rounds, tilt.statement, tol, progressbar)

@@ -13,7 +13,6 @@ from scipy import optimize, special, stats
 
 from pymc_maxent import ConvergenceError, E, NotNormalizableError, P, Var
 from pymc_maxent.routes.draws.given import given_round
-from pymc_maxent.routes.draws.rounds import Rounds
 from pymc_maxent.sampling import chains
 from pymc_maxent.sampling.modes import Modes
 from pymc_maxent.sampling.nuts import Nuts
@@ -159,7 +158,7 @@ def test_an_interrupt_stops_every_chain(monkeypatch):
 
     monkeypatch.setattr(nutpie, "sample", lambda *_, **__: Interrupted())
     with pytest.raises(KeyboardInterrupt):
-        Rounds(tilt, np.random.default_rng(0)).solve(0.01, progressbar=True)
+        on_rounds(tilt, progressbar=True)
     assert len(cancelled) == 4
 
 
@@ -167,7 +166,7 @@ def test_progress_shows_the_round_residual_and_kl(monkeypatch):
     _, tilt = shared(models.die_constraint_with_data)
     shown = []
     monkeypatch.setattr("rich.progress.Progress.update", lambda *_, **kw: shown.append(kw))
-    Rounds(tilt, np.random.default_rng(0)).solve(0.01, progressbar=True)
+    on_rounds(tilt, progressbar=True)
     assert all(word in shown[0]["description"] for word in ("Round 2", "residual", "KL"))
 
 
