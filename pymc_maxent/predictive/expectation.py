@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import combinations, product
 from math import prod
 
 import numpy as np
@@ -23,11 +24,13 @@ from pymc_maxent.graph.basic import (
 )
 from pymc_maxent.graph.inversion import SELECTING
 from pymc_maxent.graph.smoothness import inlined
-from pymc_maxent.predictive.laws import CannotIntegrate, Law, model_variables
+from pymc_maxent.predictive.laws import CannotIntegrate, Law, is_joint, model_variables
 from pymc_maxent.predictive.marker import observations_in
 from pymc_maxent.predictive.pointwise import Audit, expect_pointwise
 
 type View = Callable[[TensorVariable], TensorVariable] | None
+
+type Leaf = tuple[Variable, View]
 
 SUMS = {"add", "sub", "neg", "sum", "join", "makevector", "identity", "viewop", "specifyshape"}
 JOINT = (
@@ -104,8 +107,29 @@ def _independent_inputs(x: Variable, moving: set[Variable]) -> list[Variable] | 
         return None
     if name in ("mul", "dot") or (name == "and" and x.dtype == "bool"):
         sets = [set(observations_in([inputs[i]])) for i in places]
-        is_linear = sum(map(len, sets)) == len(set().union(*sets))
+        is_linear = sum(map(len, sets)) == len(set().union(*sets)) or (
+            name != "dot" and _use_other_rows([inputs[i] for i in places], moving)
+        )
+    if name == "switch" and places[:1] == [0] and len(places) > 1 and inputs[0].dtype == "bool":
+        is_linear = all(_use_other_rows([inputs[0], inputs[i]], moving) for i in places[1:])
     return inputs if is_linear and places else None
+
+
+def _use_other_rows(factors: list[Variable], moving: set[Variable]) -> bool:
+    """Whether no two factors share a row in any element, which makes them independent given θ."""
+    try:
+        leaves = [_lifted(factor, moving, pt.dscalar())[1] for factor in factors]
+    except CannotIntegrate:
+        return False
+    for first, second in combinations(leaves, 2):
+        for a, b in product(first, second):
+            if a[0] is b[0]:
+                if is_joint(a[0].owner.op.law):
+                    return False
+                rows = _rows([a, b]) if a[1] or b[1] else None
+                if rows is None or np.any(rows[0] == rows[1]):
+                    return False
+    return True
 
 
 def _selects_from_observation(x: Variable) -> bool:
@@ -118,6 +142,11 @@ def _apply(x: Variable, inputs: list[TensorVariable]) -> TensorVariable:
     name = operation_name(x.owner.op)
     if name == "cast":
         return inputs[0].astype("float64")
+    if name == "switch" and inputs[0] is not x.owner.inputs[0]:  # the condition is now a chance
+        chance, chosen, other = inputs
+        return pt.where(chance > 0, chance * chosen, 0) + pt.where(
+            chance < 1, (1 - chance) * other, 0
+        )
     if name == "sum":  # the Op itself may be tied to an integer type
         return inputs[0].sum(axis=x.owner.op.axis)
     return {"and": pt.mul, "makevector": lambda *items: pt.stack(items)}.get(name, x.owner.op)(
@@ -125,8 +154,11 @@ def _apply(x: Variable, inputs: list[TensorVariable]) -> TensorVariable:
     )
 
 
-def _pointwise(expression: Variable, moving: set[Variable], audit: Audit) -> TensorVariable:
-    y, leaves = pt.dscalar("y"), []
+def _lifted(
+    expression: Variable, moving: set[Variable], y: Variable
+) -> tuple[TensorVariable, list[Leaf]]:
+    """The expression with y for each observation in it, and which rows those were."""
+    leaves: list[Leaf] = []
 
     def lifted(x: Variable, view: View) -> TensorVariable:
         """x laid out as the whole expression is, with y for the observation."""
@@ -149,7 +181,11 @@ def _pointwise(expression: Variable, moving: set[Variable], audit: Audit) -> Ten
         inner = view and (lambda a: view(pt.broadcast_to(a, shape)))
         return x.owner.op(*(lifted(own, inner) for own in inputs))
 
-    g = lifted(expression, None)
+    return lifted(expression, None), leaves
+
+
+def _pointwise(expression: Variable, moving: set[Variable], audit: Audit) -> TensorVariable:
+    g, leaves = _lifted(expression, moving, y := pt.dscalar("y"))
     observation, view = leaves[0]
     _require_one_row_each(leaves)
     law: Law = observation.owner.op.law
@@ -174,16 +210,19 @@ def _seen(a: TensorVariable, view: View) -> TensorVariable:
     return a.squeeze() if all(a.type.broadcastable) else view(a)
 
 
-def _require_one_row_each(leaves: list[tuple[Variable, View]]) -> None:
+def _require_one_row_each(leaves: list[Leaf]) -> None:
     if len({observation for observation, _ in leaves}) > 1:
         raise CannotIntegrate(JOINT)
     if len(leaves) == 1 or all(view is None for _, view in leaves):
         return
+    rows = _rows(leaves)
+    if rows is None or any(np.any(other != rows[0]) for other in rows[1:]):
+        raise CannotIntegrate(JOINT)
+
+
+def _rows(leaves: list[Leaf]) -> list[np.ndarray] | None:
+    """The row of one observation behind each element, or None if the parameters choose it."""
     shape = leaves[0][0].type.shape
     rows = pt.constant(np.arange(prod(shape)).reshape(shape))
     picked = [rows if view is None else view(rows) for _, view in leaves]
-    if not is_constant(*picked) and model_variables(picked):
-        raise CannotIntegrate(JOINT)
-    first, *others = evaluate(picked)
-    if any(np.any(other != first) for other in others):
-        raise CannotIntegrate(JOINT)
+    return None if not is_constant(*picked) and model_variables(picked) else evaluate(picked)

@@ -202,6 +202,13 @@ class Joint:
         return replace(self, mean=pick(self.mean))
 
 
+def is_joint(law: Law) -> bool:
+    """Whether the elements of one draw may depend on each other, given the parameters."""
+    if isinstance(law, Mixed):
+        return any(map(is_joint, law.components))
+    return is_joint(law.inner) if isinstance(law, Mapped) else isinstance(law, Joint)
+
+
 def law_of(rv: TensorVariable) -> Law:
     op, inputs, name = rv.owner.op, rv.owner.inputs, getattr(rv.owner.op, "name", None)
     is_pymc = type(op).__module__.startswith(("pymc.distributions", "pytensor"))
