@@ -46,7 +46,7 @@ def numba_normalise(op: Normalise, **kwargs: Any) -> tuple[Callable, str | None]
     inputs, rows_graph, pull_graph = family.graphs
     evaluate, evaluate_key = _compiled(inputs[:2], rows_graph)
     pull, pull_key = _compiled(inputs, pull_graph) if width else (None, "")
-    adaptive = host_call(f"normalise_{family.key}", family.normalise)
+    adaptive = host_call(f"normalise_{family.key}", family.normalise, 2)
 
     @numba_njit(fastmath=False)
     def normalise(arguments: Array, start: Array) -> tuple[Array, Array]:
@@ -75,9 +75,7 @@ def numba_normalise(op: Normalise, **kwargs: Any) -> tuple[Callable, str | None]
                         jacobian[r, size + i if i < n_jumps else width + i - n_jumps] = direct[r, i]
                 return answer, jacobian
 
-        out = np.zeros((m + 1, 1 + len(arguments)))
-        if not adaptive(arguments.ctypes, len(arguments), out.ctypes):
-            raise RuntimeError("The solve for a tilted distribution was interrupted.")
+        out = adaptive((arguments,))
         for r in range(m + 1):
             answer[r] = out[r, 0]
             for i in range(len(arguments)):
@@ -92,26 +90,11 @@ def numba_normalise(op: Normalise, **kwargs: Any) -> tuple[Callable, str | None]
 def numba_tabulate(op: Tabulate, node: Apply, **kwargs: Any) -> tuple[Callable, str]:
     ndim = node.inputs[0].ndim
 
-    def compute(message: Array) -> Array:
-        packed_shape, shape = message[:ndim].astype(int), message[ndim : 2 * ndim - 1].astype(int)
-        packed, values = np.split(message[2 * ndim - 1 :], [packed_shape.prod()])
-        return op.compute(packed.reshape(packed_shape), values.reshape(shape))
-
     name = f"{op.job}_{ndim}_{op.family.key}"
-    on_host = host_call(name, compute)
+    on_host = host_call(name, op.compute, ndim - 1)
 
     @numba_njit
     def tabulate(packed: Array, values: Array) -> Array:
-        message, i = np.zeros(2 * ndim - 1 + packed.size + values.size), 0
-        for length in packed.shape + values.shape:
-            message[i], i = length, i + 1
-        for value in packed.flat:
-            message[i], i = value, i + 1
-        for value in values.flat:
-            message[i], i = value, i + 1
-        out = np.zeros(values.shape)
-        if not on_host(message.ctypes, len(message), out.ctypes):
-            raise RuntimeError("The table of a tilted distribution was interrupted.")
-        return out
+        return on_host((packed, values))
 
     return tabulate, sha256((SOURCE + name).encode()).hexdigest()

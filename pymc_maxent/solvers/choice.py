@@ -3,22 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from pymc_maxent.solvers.cg import ConjugateGradients
 from pymc_maxent.solvers.descent import Directions, descend
 from pymc_maxent.solvers.dual import (
     Array,
     Nodes,
     Targets,
-    centre,
     dual_floor,
     node_moments,
     tilt_nodes,
 )
 from pymc_maxent.solvers.fit import Fit, fit_nodes
 from pymc_maxent.solvers.iis import IterativeScaling
-from pymc_maxent.solvers.newton import newton_point
+from pymc_maxent.solvers.newton import Minimum, newton_point
 from pymc_maxent.solvers.rows import Table
 
 type Solver = Callable[[Nodes, Targets, Array | None], Fit]
@@ -32,18 +29,15 @@ def solver_named(name: str) -> Solver:
         return fit_nodes
     if not isinstance(name, str) or name not in RULES:
         raise ValueError(f"solver must be 'newton', 'cg' or 'iis', not {name!r}.")
-    return partial(_descend_on_nodes, RULES[name])
+    return partial(fit_nodes, minimiser=partial(_descend_on_nodes, RULES[name]))
 
 
 def _descend_on_nodes(
-    rule: type[Directions], nodes: Nodes, targets: Targets, start: Array | None = None
-) -> Fit:
-    start = np.zeros(len(nodes.f)) if start is None else start
-    nodes, targets, origin = centre(nodes, targets)
-    table = Table([nodes.f.T], nodes.log_weights)
-    with np.errstate(all="ignore"):
-        end = descend(rule(table, targets), start, dual_floor(nodes, targets))
-        weights = tilt_nodes(nodes, end.lam)[1]
-        # The descent has no use for the Hessian, but a `Fit` carries it for error estimates.
-        whitener = newton_point(end.lam, *node_moments(nodes, weights), targets)[2]
-    return Fit(end.status, end.lam, end.log_z - float(end.lam @ origin), whitener, weights)
+    rule: type[Directions], nodes: Nodes, targets: Targets, start: Array
+) -> Minimum:
+    end = descend(
+        rule(Table([nodes.f.T], nodes.log_weights), targets), start, dual_floor(nodes, targets)
+    )
+    # The descent has no use for the Hessian, but error estimates need it.
+    moments = node_moments(nodes, tilt_nodes(nodes, end.lam)[1])
+    return Minimum(*end, newton_point(end.lam, *moments, targets)[2])

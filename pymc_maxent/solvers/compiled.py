@@ -1,10 +1,10 @@
 """The solver under Numba, compiled once per machine and shared by every graph.
 
-Numba optimises a callee again inside each function above it, which for the solver costs a second
-per level. So kernels are compiled alone and reached by symbol, as a C library's functions are.
+Kernels are compiled alone and reached by symbol, as a C library's functions are. Numba's own means
+cost too much: it optimises an ordinary callee again inside each caller, which doubles the compile
+time of every new model, and it cannot cache a caller that holds the address of a `cfunc`.
 """
 
-import ctypes
 import inspect
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pytensor
 from llvmlite import binding
-from numba import njit, types
+from numba import njit, objmode, types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload, register_jitable
 from pytensor.link.numba.cache import compile_numba_function_src
@@ -90,25 +90,24 @@ def _by_symbol(name: str, signature: Any) -> Callable:
     return call
 
 
-def host_call(name: str, function: Callable[[Array], Array]) -> Callable:
-    """Let compiled code run Python: call the result as (a.ctypes, len(a), out.ctypes).
+def host_call(name: str, function: Callable[..., Array], ndim: int) -> Callable:
+    """Let compiled code call a Python function, with a tuple of its arguments.
 
-    It returns 0 if `function` raised. Unlike object mode, this costs nothing to compile.
+    Cached code holds only the name, so it need not pickle the function.
     """
-    pointer = ctypes.POINTER(ctypes.c_double)
+    _alive[name], returned = function, types.Array(types.float64, ndim, "C")
 
-    @ctypes.CFUNCTYPE(ctypes.c_int64, pointer, ctypes.c_int64, pointer)
-    def callback(given: Any, size: int, out: Any) -> int:
-        try:
-            result = function(np.ctypeslib.as_array(given, (size,)).copy()).ravel()
-        except BaseException:  # not even an interrupt can unwind compiled frames
-            return 0
-        np.ctypeslib.as_array(out, result.shape)[:] = result
-        return 1
+    @register_jitable
+    def call(arguments: tuple) -> Array:
+        with objmode(result=returned):
+            result = _call_by_name(name, arguments)
+        return result  # noqa: RET504, as object mode cannot return
 
-    binding.add_symbol(name, ctypes.cast(_alive.setdefault(name, callback), ctypes.c_void_p).value)
-    floats = types.CPointer(types.float64)
-    return types.ExternalFunction(name, types.int64(floats, types.int64, floats))
+    return call
+
+
+def _call_by_name(name: str, arguments: tuple) -> Array:
+    return np.array(_alive[name](*arguments), dtype=float, order="C")
 
 
 @overload(dual.dot, jit_options=OPTIONS | {"fastmath": {"reassoc", "contract"}}, strict=False)

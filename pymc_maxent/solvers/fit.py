@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_maxent.solvers.dual import Array, Nodes, Targets, centre, node_moments, tilt_nodes
-from pymc_maxent.solvers.newton import CONVERGED, REDUNDANT_MISMATCH, minimise_on_nodes
+from pymc_maxent.solvers.newton import CONVERGED, REDUNDANT_MISMATCH, Minimum, minimise_on_nodes
 
 NEARLY_COLLINEAR = 1e-8  # an eigenvalue of the features' correlation matrix
 
@@ -25,14 +25,19 @@ class Fit(NamedTuple):
         return self.status == CONVERGED
 
 
-def fit_nodes(nodes: Nodes, targets: Targets, start: Array | None = None) -> Fit:
+def fit_nodes(
+    nodes: Nodes,
+    targets: Targets,
+    start: Array | None = None,
+    minimiser: Callable[[Nodes, Targets, Array], Minimum] = minimise_on_nodes,
+) -> Fit:
     """Solve for λ on nodes with finite log weights, however collinear the features are."""
     start = np.zeros(len(nodes.f)) if start is None else start
     nodes, targets, origin = centre(nodes, targets)
     with np.errstate(all="ignore"):  # trial steps may overflow; the line search rejects them
         basis, rounding = _orthogonalise(nodes, targets, start)
         targets = targets._replace(rounding=rounding)
-        end = minimise_on_nodes(nodes, targets, np.linalg.solve(basis.T, start))
+        end = minimiser(nodes, targets, np.linalg.solve(basis.T, start))
         weights = tilt_nodes(nodes, end.lam)[1]
     lam = end.lam @ basis
     return Fit(end.status, lam, float(end.log_z - lam @ origin), end.whitener @ basis, weights)

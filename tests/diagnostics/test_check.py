@@ -9,7 +9,6 @@ import pytest
 from scipy import signal, stats
 
 from pymc_maxent import ConstraintUpdate, E, P, Sd
-from pymc_maxent.diagnostics.check import check_record
 from pymc_maxent.diagnostics.means import means_table
 
 SIZE = (4, 1000)
@@ -169,13 +168,12 @@ def test_bounds_and_statistics_with_a_nuisance():
 def test_a_closed_form_is_compared_with():
     with pm.Model() as model:
         x = pm.Gamma("x", 3, 1)
-    record = ConstraintUpdate(model, [E(x) == 1.5], random_seed=1).parts
-    record = replace(record, closed_forms={"x": pm.Gamma.dist(3, 2)})
+    update = ConstraintUpdate(model, [E(x) == 1.5], random_seed=1)
     rng = np.random.default_rng(12)
-    right = check_record(record, tree(posterior={"x": rng.gamma(3, 0.5, SIZE)}))
+    right = update.check(tree(posterior={"x": rng.gamma(3, 0.5, SIZE)}))
     assert right.ok
     assert right.closed_form["cdf_gap"].abs().max() < 0.03
-    wrong = check_record(record, tree(posterior={"x": rng.gamma(2, 0.75, SIZE)}))
+    wrong = update.check(tree(posterior={"x": rng.gamma(2, 0.75, SIZE)}))
     assert wrong.table["ok"].all()
     assert "differ from the closed form of x" in wrong.message
 

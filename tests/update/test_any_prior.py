@@ -30,11 +30,11 @@ PRIORS = {
 def test_multipliers_and_draws_agree_with_plain_draws(name):
     with pm.Model() as model:
         g = pm.Deterministic("g", pt.tanh(PRIORS[name]()[:2] / 2) * [1, -2])
-    f = pm.draw(g, 4000, random_seed=1, mode="FAST_COMPILE")
+    f = pm.draw(g, 40_000, random_seed=1, mode="FAST_COMPILE")
     lam = np.array([0.3, -0.3]) / f.std(axis=0)
     target = special.softmax(-f @ lam) @ f
     update = ConstraintUpdate(model, E(g) == target, **QUIET)
-    np.testing.assert_allclose((update.solution.lam - lam) * f.std(axis=0), 0, atol=0.1)
+    np.testing.assert_allclose((update.solution.lam - lam) * f.std(axis=0), 0, atol=0.03)
     draws = update.sample_prior_predictive(2000, random_seed=1)
     assert update.check(draws).ok
     np.testing.assert_allclose(draws.prior["g"].mean("draw")[0], target, atol=0.1 * f.std())

@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -63,12 +61,19 @@ def test_a_potential_must_be_classed():
         ConstraintUpdate(weighted, [E(z) == 1])
 
 
-@pytest.mark.parametrize("target", [1e9, 1e20, -1e100])
-def test_a_huge_target_is_right_or_refused(target):
+@pytest.mark.parametrize("target", [1e9, -1e12])
+def test_a_huge_target_is_met(target):
     with pm.Model() as model:
         x = pm.Normal("x")
-    with suppress(MaxEntError):
-        assert ConstraintUpdate(model, E(x) == target).solution.lam == pytest.approx([-target])
+    assert ConstraintUpdate(model, E(x) == target).solution.lam == pytest.approx([-target])
+
+
+@pytest.mark.parametrize("target", [1e20, -1e100])
+def test_a_target_whose_spread_floats_cannot_resolve_is_refused(target):
+    with pm.Model() as model:
+        x = pm.Normal("x")
+    with pytest.raises(MaxEntError, match="floating point"):
+        ConstraintUpdate(model, E(x) == target)
 
 
 def test_a_feature_that_is_always_zero_cannot_be_moved():

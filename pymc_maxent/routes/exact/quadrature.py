@@ -14,7 +14,6 @@ from pytensor.tensor import TensorVariable
 from pymc_maxent.constraints.lowering import arguments_of, lower, tensor_axes
 from pymc_maxent.constraints.statement import Statement
 from pymc_maxent.constraints.statistics import E
-from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.graph.threads import one_at_a_time
 from pymc_maxent.model.standalone import Standalone
@@ -23,7 +22,7 @@ from pymc_maxent.routes.exact.line import Line
 from pymc_maxent.routes.exact.survey import Survey
 from pymc_maxent.routes.exact.windows import Exact, solve_line, tilt_line
 from pymc_maxent.solvers.choice import solver_named
-from pymc_maxent.solvers.dual import Array, Nodes
+from pymc_maxent.solvers.dual import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,22 +99,7 @@ def solve_standalone(problem: Standalone, solver: str = "newton") -> ExactSoluti
 def solve_survey(survey: Survey, statement: Statement, solver: str = "newton") -> Solution:
     survey.require_usable(statement)
     with np.errstate(all="ignore"):
-        exact = solve_line(survey, statement)
-        if solver != "newton":
-            exact = _solved_again(exact, statement, solver)
-        return summarise(survey, statement, exact)
-
-
-def _solved_again(exact: Exact, statement: Statement, solver: str) -> Exact:
-    """Find λ afresh, by another solver, on the nodes that carry the tilted mass."""
-    kept = exact.integral.weights > 1e-17
-    nodes = Nodes(exact.f[:, kept], exact.panels.log_weights[kept])
-    fit = solver_named(solver)(nodes, statement.targets(), None)
-    if not fit.converged:
-        raise ConvergenceError(
-            f'solver="{solver}" did not reach {statement.quote()}. Use "newton".'
-        )
-    return exact._replace(lam=fit.lam, integral=exact.integral._replace(log_z=fit.log_z))
+        return summarise(survey, statement, solve_line(survey, statement, solver_named(solver)))
 
 
 def survey_of(problem: Standalone, expressions: Sequence[Variable]) -> Survey:

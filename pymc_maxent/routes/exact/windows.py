@@ -18,8 +18,9 @@ from pymc_maxent.routes.exact.lobatto import hidden_peaks
 from pymc_maxent.routes.exact.panels import HUGE, UNDERFLOW, Panels
 from pymc_maxent.routes.exact.refine import NEGLIGIBLE, Integral, Refiner, integrate, log_tilted
 from pymc_maxent.routes.exact.survey import Survey
+from pymc_maxent.solvers.choice import Solver
 from pymc_maxent.solvers.dual import Array, Nodes, Targets, target_term, tilt_nodes
-from pymc_maxent.solvers.fit import only, smallest_conflict
+from pymc_maxent.solvers.fit import fit_nodes, only, smallest_conflict
 from pymc_maxent.solvers.newton import CONVERGED, INFEASIBLE, ON_EDGE
 
 # How far from its target a feature may be, in units of its spread or of the target's distance.
@@ -46,15 +47,15 @@ class _Attempt(NamedTuple):
     cost: float
 
 
-def solve_line(survey: Survey, statement: Statement) -> Exact:
+def solve_line(survey: Survey, statement: Statement, solver: Solver = fit_nodes) -> Exact:
     """The least-KL tilt that meets a statement."""
     targets = statement.targets()
     if statement.is_linear:
-        return _Windows(survey, statement, targets, np.empty(0)).solve()
+        return _Windows(survey, statement, targets, np.empty(0), solver).solve()
 
     def descend(theta: Array) -> _Attempt:
         try:
-            exact = _Windows(survey, statement, targets, theta).solve()
+            exact = _Windows(survey, statement, targets, theta, solver).solve()
         except MaxEntError as error:
             return _Attempt(error, theta, np.inf)
         return _Attempt(exact, exact.theta, -exact.integral.log_z - target_term(targets, exact.lam))
@@ -67,9 +68,9 @@ def solve_line(survey: Survey, statement: Statement) -> Exact:
 
 class _Windows:
     def __init__(
-        self, survey: Survey, statement: Statement, targets: Targets, theta: Array
+        self, survey: Survey, statement: Statement, targets: Targets, theta: Array, solver: Solver
     ) -> None:
-        self.survey, self.panels = survey, copy(survey.panels)
+        self.survey, self.panels, self._solver = survey, copy(survey.panels), solver
         self.statement, self.targets, self.theta = statement, targets, theta
         self.lam = np.zeros(len(targets.lower))
         self.centre, self.unit = survey.scales(statement, targets, theta)
@@ -195,7 +196,9 @@ class _Windows:
                 ),
             )
             nodes = Nodes(self.panels.values[:, inside], log_weights)
-            fitted = fit_statement(self.statement, nodes, self.targets, start, self.theta)
+            fitted = fit_statement(
+                self.statement, nodes, self.targets, start, self.theta, self._solver
+            )
             if not (fitted.fit.converged or self.statement.is_linear or stalls):
                 stalls = 5  # each failure of a nonlinear fit has already tried many linear ones
             if np.isfinite(fitted.fit.lam).all() and (fitted.fit.converged or not len(self.theta)):
@@ -240,7 +243,8 @@ class _Windows:
             pass
         f, mean = self.f, integral.mean - targets.sigma**2 * lam
         deviation = np.abs(np.where(integral.weights > 0, f - integral.mean[:, None, None], 0))
-        allowed = 1e-5 * np.tensordot(deviation, integral.weights, 2) + 1e-13 * np.abs(mean)
+        spread = np.tensordot(deviation, integral.weights, 2)
+        allowed = max(1e-5, integral.rounding) * spread + 1e-13 * np.abs(mean)
         if np.any(np.abs(mean - mean.clip(targets.lower, targets.upper)) > allowed):
             raise self._unsolved(None)
         if not integral.is_accurate:

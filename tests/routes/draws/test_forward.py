@@ -42,7 +42,7 @@ def test_errors_are_neither_too_small_nor_padded(normals):
     solutions = [on_draws(model, [E(x + y) == 1], seed) for seed in range(20)]
     z = np.array([(s.lam + 0.5) / s.lam_se for s in solutions])
     assert np.mean(np.abs(z) < 1.96) >= 0.9
-    assert z.std() > 0.15
+    assert z.std() > 0.25
 
 
 def test_the_seed_decides_the_answer():
@@ -138,7 +138,7 @@ def test_a_multiplier_that_is_zero_but_for_noise_does_not_escape():
 def test_a_mean_that_does_not_exist_is_refused(constraint, seed):
     with pm.Model() as model:
         total = pm.Cauchy("x", 0, 1) + pm.Normal("y")
-    with pytest.raises(NotNormalizableError, match="x"):
+    with pytest.raises(NotNormalizableError, match=r"tail (of|in) x\b"):
         on_draws(model, [constraint(total)], seed)
 
 

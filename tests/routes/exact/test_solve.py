@@ -136,6 +136,15 @@ def test_other_solvers_agree(solver):
     assert solution.lam == pytest.approx([-1 / 3])
 
 
+@pytest.mark.parametrize("solver", ["cg", "iis"])
+@pytest.mark.parametrize("name", ["scale-loc1e6-raw-moments", "multimodal-moments-12"])
+def test_other_solvers_manage_nearly_collinear_features(name, solver):
+    (case,) = (case for case in CASES if case["id"] == name)
+    prior = getattr(pm, case["prior"]["family"]).dist(**case["prior"]["params"])
+    solution = solve(prior, lambda x: list(stated(case, x)), solver=solver)
+    assert solution.kl == pytest.approx(case["expect"]["kl"], rel=case["expect"]["rtol"])
+
+
 PRIORS = [
     (lambda s: N(0, s), stats.norm()),
     (lambda s: pm.Gamma.dist(0.7, 1 / s), stats.gamma(0.7)),
