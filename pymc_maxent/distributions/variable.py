@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import SymbolicRandomVariable, support_point
+from pymc.distributions.distribution import support_point
 from pymc.distributions.shape_utils import maybe_resize, rv_size_is_none
 from pymc.logprob.transforms import IntervalTransform, Transform
 from pymc.pytensorf import normalize_rng_param
@@ -30,7 +30,7 @@ from pymc_maxent.graph.internals import (
     register_support_point,
     set_distribution_name,
 )
-from pymc_maxent.graph.parameters import map_parameters
+from pymc_maxent.graph.parameters import ReweightedRV, map_parameters
 from pymc_maxent.jumps import jump_transform
 
 NO_SOLUTION = CheckAndRaise(MaxEntError, "A tilted variable has no solution at these parameters.")
@@ -128,7 +128,7 @@ def _with_slope(result: Variable, argument: Variable, slope: Variable) -> Variab
     return result + slope * (argument - disconnected_grad(argument))
 
 
-class TiltedRV(SymbolicRandomVariable):
+class TiltedRV(ReweightedRV):
     """A draw by inversion. Its inputs are a generator, a size and the family's parameters."""
 
     def __init__(self, *args: Any, recipe: Recipe, **kwargs: Any) -> None:
@@ -152,7 +152,7 @@ class TiltedRV(SymbolicRandomVariable):
         return make_variable(self.recipe, parameters, size, rng)
 
     def prior(self, rng: Variable, size: Variable, *parameters: Variable) -> TensorVariable:
-        """The untilted distribution, at these inputs."""
+
         return map_parameters(self.recipe.prior, lambda p, _: self.family.bind([p], parameters)[0])
 
     def log_z(self, *parameters: Variable, shape: tuple) -> np.ndarray:

@@ -44,8 +44,8 @@ class Smooth(PassesOnFirst):
     """
 
 
-@vectorize_node.register(PassesOnFirst)
-def _vectorize_first(op: Op, node: Apply, value: Variable, *_: Any) -> list[Variable]:
+@vectorize_node.register(Carry | Smooth)
+def vectorize_first(op: Op, node: Apply, value: Variable, *_: Any) -> list[Variable]:
     return [value]
 
 
@@ -64,7 +64,7 @@ optdb.register(
 )
 
 
-class MarksTilt(Op):
+class MarksTilt(PassesOnFirst):
     """Marks a Potential as a tilt, and remembers what the model's other Potentials are."""
 
     roles: tuple[tuple[str, Any], ...]

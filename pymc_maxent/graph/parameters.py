@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph import Variable
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -12,6 +14,14 @@ from pymc_maxent.graph.basic import shapes_of
 from pymc_maxent.graph.internals import MixtureOp, distribution_name
 
 type Mapper = Callable[[TensorVariable, int], TensorVariable]
+
+
+class ReweightedRV(SymbolicRandomVariable):
+    """Another distribution's density times some factor. It can be rebuilt from its parameters."""
+
+    def prior(self, rng: Variable, size: Variable, *parameters: Variable) -> TensorVariable:
+        """That other distribution, at these inputs."""
+        raise NotImplementedError
 
 
 def map_parameters(rv: TensorVariable, mapper: Mapper, mixed: int = 0) -> TensorVariable:
@@ -31,7 +41,7 @@ def map_parameters(rv: TensorVariable, mapper: Mapper, mixed: int = 0) -> Tensor
             return op.rv_op(map_parameters(inputs[0], mapper, mixed), *bounds)
         base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
         return op.rv_op(map_parameters(base, mapper, mixed), *bounds, op.max_n_steps)
-    if isinstance(op, RandomVariable) or hasattr(op, "rv_op") or hasattr(op, "family"):
+    if isinstance(op, RandomVariable | ReweightedRV) or hasattr(op, "rv_op"):
         pairs = zip(op.dist_params(rv.owner), op.ndims_params, strict=True)
         parameters = [mapper(parameter, ndim + extra) for parameter, ndim in pairs]
         if isinstance(op, RandomVariable):

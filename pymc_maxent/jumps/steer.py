@@ -6,7 +6,8 @@ from pytensor.gradient import disconnected_type, grad_undefined
 from pytensor.graph import Apply, Variable
 
 from pymc_maxent.graph.backends import LazyBackends
-from pymc_maxent.graph.markers import Carry, PassesOnFirst
+from pymc_maxent.graph.internals import vectorize_node
+from pymc_maxent.graph.markers import Carry, PassesOnFirst, vectorize_first
 
 
 class Steer(PassesOnFirst, LazyBackends):
@@ -34,3 +35,6 @@ class Steer(PassesOnFirst, LazyBackends):
 def carrier(inputs: Sequence[Variable]) -> Apply | None:
     """The node among a variable's inputs that carries other variables."""
     return next((x.owner for x in inputs if x.owner and isinstance(x.owner.op, Carry)), None)
+
+
+vectorize_node.register(Steer)(vectorize_first)

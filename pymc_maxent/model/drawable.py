@@ -23,7 +23,9 @@ from pymc_maxent.graph.basic import (
     shapes_of,
 )
 from pymc_maxent.graph.batching import BatchFunction
+from pymc_maxent.graph.batching.vectorize import AS_WRITTEN
 from pymc_maxent.graph.internals import default_transform
+from pymc_maxent.graph.parameters import ReweightedRV
 
 CLIPS = {"clip", "maximum", "minimum", "switch"}
 PROBES = np.outer([-1, 1], np.geomspace(1e-9, 1e9, 181)).ravel()
@@ -40,7 +42,7 @@ def has_draws(rv: Variable) -> bool:
     if isinstance(rv.owner.op, CARRV):  # PyMC's draws have another covariance than its logp
         return False
     try:
-        BatchFunction([rv])
+        BatchFunction([rv], mode=AS_WRITTEN)
     except NotImplementedError:
         return False
     return True
@@ -50,7 +52,7 @@ def has_atoms(rv: Variable) -> bool:
     """Whether it is censored or has a hurdle, so that its logp mixes masses with a density."""
     op = rv.owner.op
     parts = [x for x in rv.owner.inputs if is_random(x) and not x.name]
-    parts += [op.prior(*rv.owner.inputs)] if hasattr(op, "family") else []
+    parts += [op.prior(*rv.owner.inputs)] if isinstance(op, ReweightedRV) else []
     if type(op).__name__.startswith("Custom") and hasattr(op, "fgraph"):
         inner = [x for x in ancestors(op.fgraph.outputs) if x.owner]
         if any(operation_name(x.owner.op) in CLIPS and _clips_a_draw(x) for x in inner):

@@ -117,6 +117,7 @@ def variance_of_sum(chains: Array) -> Array:
 
     Autocovariances are added in pairs for as long as the pairs are positive, as Geyer proposed.
     They are about the mean of all chains, so chains that disagree count as correlated.
+    ArviZ's estimate takes over 30 times as long, and this runs for every round on every pass.
     """
     _, count, length = chains.shape
     variances = np.empty(len(chains))

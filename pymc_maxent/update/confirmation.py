@@ -9,6 +9,7 @@ from pymc_maxent.errors import ConvergenceError
 from pymc_maxent.graph.basic import is_float, shapes_of, substitute
 from pymc_maxent.graph.batching import BatchFunction
 from pymc_maxent.graph.batching.random_batches import fresh
+from pymc_maxent.graph.batching.vectorize import AS_WRITTEN
 from pymc_maxent.model.drawable import has_draws
 from pymc_maxent.results.record import Record
 
@@ -35,9 +36,8 @@ def require_tilt(record: Record) -> None:
     points: dict[Variable, Variable] = {}
     upstream = set(ancestors(features))
     for rv in (rv for rv in old.free_RVs if rv in upstream):
-        source = new[rv.name] if rv.name in record.replaced else rv
-        points[rv] = points[new[rv.name]] = _point(source, points)
-    (values,) = BatchFunction(substitute([pt.stack(terms)], points))(POINTS)
+        points[rv] = points[new[rv.name]] = _point(rv, points)
+    (values,) = BatchFunction(substitute([pt.stack(terms)], points), mode=AS_WRITTEN)(POINTS)
     values = values[np.isfinite(values[:, : 1 + len(features)]).all(axis=1)]
 
     single = any(x.dtype == "float32" for x in points)

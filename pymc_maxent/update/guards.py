@@ -12,7 +12,6 @@ import pytensor.tensor as pt
 from pymc.initial_point import initial_point_rewrites_db
 from pytensor.compile import SharedVariable, optdb
 from pytensor.compile.ops import TypeCastingOp
-from pytensor.gradient import disconnected_type
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, Variable, ancestors, node_rewriter
 from pytensor.graph.rewriting.basic import GraphRewriter, get_active_mode, out2in
 from pytensor.raise_op import CheckAndRaise
@@ -33,26 +32,14 @@ class SolvedFor(MarksTilt):
     def __init__(self, names: Sequence[str], roles: Sequence[tuple[str, Any]]) -> None:
         self.names, self.roles = tuple(names), tuple(roles)
 
-    def make_node(self, value: Variable, *data: Variable) -> Apply:
-        return Apply(self, [value, *data], [value.type()])
-
     def perform(self, node: Apply, inputs: list, outputs: list[list]) -> None:
         for name, now, then in zip(self.names, inputs[1::2], inputs[2::2], strict=True):
             if not np.array_equal(now, then, equal_nan=True):
                 raise StaleUpdateError(_stale_message(name))
-        outputs[0][0] = inputs[0].copy()
+        super().perform(node, inputs, outputs)
 
     def do_constant_folding(self, fgraph: FunctionGraph, node: Apply) -> bool:
         return False
-
-    def infer_shape(self, node: Apply, shapes: list) -> list:
-        return shapes[:1]
-
-    def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[i == 0] for i in range(len(node.inputs))]
-
-    def pullback(self, inputs: list, outputs: list, cotangents: list) -> list[Variable]:
-        return [*cotangents, *(disconnected_type() for _ in inputs[1:])]
 
 
 def solved_for(

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from pytensor.compile.mode import Mode
 from pytensor.graph import Op, Variable
 from pytensor.tensor.blockwise import Blockwise
 
 from pymc_maxent.graph.basic import in_terms_of, plain_like
 from pymc_maxent.graph.batching.loops import Loop
-from pymc_maxent.graph.batching.vectorize import Vectorized
+from pymc_maxent.graph.batching.vectorize import UNCOMPILED, Vectorized
 
 BATCH_CELLS = 2**20
 PYTHON_CALL_COST = 300  # in array cells
@@ -33,7 +34,10 @@ class BatchFunction:
     """
 
     def __init__(
-        self, outputs: Sequence[Variable], inputs: Mapping[Variable, np.ndarray] | None = None
+        self,
+        outputs: Sequence[Variable],
+        inputs: Mapping[Variable, np.ndarray] | None = None,
+        mode: Mode = UNCOMPILED,
     ) -> None:
         examples = list((inputs or {}).values())
         plain = {x: plain_like(x) for x in inputs or {}}
@@ -42,6 +46,7 @@ class BatchFunction:
             list(plain.values()),
             is_batched=[True] * len(examples),
             dtypes=[example.dtype.name for example in examples],
+            mode=mode,
         )
         self._vectorized.seed(0)
         cells = []

@@ -49,6 +49,16 @@ UNCOMPILED = Mode(
 ).register((out2in(use_arrays, keep_other_rows), 100))
 
 
+# For a graph that runs once on a few rows, where rewriting would be most of the work.
+AS_WRITTEN = Mode(
+    UNCOMPILED.linker,
+    RewriteDatabaseQuery(
+        include=["fast_compile", "local_check_parameter_to_ninf_switch"],
+        exclude=["canonicalize", "useless"],
+    ),
+).register((out2in(use_arrays, keep_other_rows), 100))
+
+
 class Vectorized:
     """`outputs` as a function of a row count and of `inputs`, of which some have that many rows.
 
@@ -61,6 +71,7 @@ class Vectorized:
         inputs: Sequence[Variable],
         is_batched: Sequence[bool],
         dtypes: Sequence[str] | None = None,
+        mode: Mode = UNCOMPILED,
     ) -> None:
         n = pt.lscalar("n")
         dtypes = dtypes or [x.type.dtype for x in inputs]
@@ -77,7 +88,7 @@ class Vectorized:
         self._rngs = list(updates)
         with without_compiler():
             self.function = pytensor.function(
-                [n, *arguments], results, updates=updates, mode=UNCOMPILED, on_unused_input="ignore"
+                [n, *arguments], results, updates=updates, mode=mode, on_unused_input="ignore"
             )
 
     @property
