@@ -11,7 +11,7 @@ from pymc_maxent.graph.internals import vectorize_node
 
 
 class PassesOnFirst(Op):
-    __props__ = ()
+    __props__: tuple[str, ...] = ()
 
     def make_node(self, value: Variable, *others: Variable) -> Apply:
         return Apply(self, [value, *others], [value.type()])
