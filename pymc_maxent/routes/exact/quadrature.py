@@ -64,7 +64,7 @@ def solve(
     constraints : callable
         ``lambda x: [...]``, giving constraints on the variable x.
     solver : {"newton", "cg", "iis"}
-        What finds λ on the final nodes. All give the same answer.
+        What finds λ on the quadrature's nodes. All give the same answer.
 
     Returns
     -------
