@@ -28,9 +28,7 @@ from pymc_maxent.routes.draws.tails import pole_error
 from pymc_maxent.sampling.tilted_density import TiltedDensity
 
 POLE_DRAWS = 20_000
-# Standard errors by which a held constraint may miss: in the answer, and on the way, where the
-# test is repeated and the errors are rough.
-FINAL_MISS, EARLY_MISS = 4, 8
+FINAL_MISS = 4  # standard errors by which a held constraint may miss in the answer
 
 
 def solve_on_draws(
@@ -136,9 +134,9 @@ def assess(source: DrawSource, statement: Statement, last: Standing | None, tol:
         # Nothing in the draws leads on, as when an event is too rare to have been drawn.
         before = last.step.fit.lam if last else 0 * step.fit.lam
         is_stuck = step.has_arrived or np.array_equal(step.fit.lam, before)
-        return now._replace(stuck=now.stuck + 1 if is_stuck else 0)
+        return now._replace(is_stuck=is_stuck, stuck=now.stuck + is_stuck)
     require_means(support, statement, targets, now.step)
-    miss = EARLY_MISS if now.more else FINAL_MISS
+    miss = source.early_miss if now.more else FINAL_MISS
     return now._replace(errors=require_met(statement, targets, held, now.errors, miss))
 
 

@@ -29,6 +29,7 @@ class ForwardDraws:
     """A `DrawSource` of weighted draws from the prior itself, which cannot follow the tilt."""
 
     method = "forward draws"
+    early_miss = 8.0
 
     def __init__(
         self,

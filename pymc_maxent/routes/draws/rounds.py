@@ -38,6 +38,7 @@ class Rounds:
     """A `DrawSource` of pooled rounds of NUTS, or of PyMC's compound steps."""
 
     support: Support
+    early_miss = 6.0
 
     def __init__(
         self,
@@ -157,7 +158,7 @@ class Rounds:
             step = made_proper(self.support, self._statement, self.values, self._here, step, escape)
             size = self._size * standing.blocked
         elif standing.errors is None:
-            size = self._size * 3**standing.stuck
+            size = self._size * (3**standing.stuck if standing.is_stuck else 1)
         self._run(step, size)
         return True
 

@@ -33,11 +33,16 @@ class Standing(NamedTuple):
     blocked: int = 0
     """How many steps have escaped."""
     stuck: int = 0
-    """How many steps have gone nowhere, since the last that led on."""
+    """How many steps have gone nowhere."""
+    is_stuck: bool = False
+    """Whether a step with no errors and no escape is one of them."""
 
 
 class DrawSource(Protocol):
     """Weighted draws of a statement's values: `ForwardDraws` or `Rounds`."""
+
+    early_miss: float
+    """Standard errors by which a held constraint may miss on the way, while errors are rough."""
 
     @property
     def values(self) -> Nodes: ...
